@@ -1,0 +1,188 @@
+"""Time one training step of fast-grpo beside TRL's GRPOTrainer, on the same work and the same machine.
+
+Each side runs in a process of its own, so that its peak memory is its own. The workload and the
+latest figures are in docs/performance.md.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+
+from fastgrpo.data.tasks import generate
+
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+QUESTIONS, ROLLOUTS, LR = 4, 8, 1e-6
+
+
+def questions(steps):
+    """One question a picture, so that no step meets an image twice."""
+    return list(islice(generate("charts", "train", seed=0), 0, 3 * QUESTIONS * steps, 3))
+
+
+def reward(text):
+    """Varies within every group, so that no gradient is zero."""
+    return zlib.crc32(text.encode()) / 2**32
+
+
+def run_ours(args, out):
+    import fastgrpo
+
+    def varied(group):
+        return [reward(response.text) for response in group.responses]
+
+    os.environ["FASTGRPO_CACHE"] = str(out / "cache")  # image complexity is computed, not remembered
+    rows = [
+        {"question": q.text, "answer": q.answer, "image": q.images[0].read()} for q in questions(args.steps)
+    ]
+    fastgrpo.train(
+        model=MODEL,
+        data=rows,
+        out=out / "run",
+        steps=args.steps,
+        questions=QUESTIONS,
+        rollouts=ROLLOUTS,
+        min_new_tokens=args.tokens[0],
+        max_new_tokens=args.tokens[0],
+        max_pixels=512 * 512,
+        lr=LR,
+        schedule="none",
+        reward=varied,
+        precision=args.precision,
+    )
+    steps = [json.loads(line) for line in (out / "run/metrics.jsonl").read_text().splitlines()]
+    assert all(step["kept"] == QUESTIONS for step in steps)
+    phases = [key for key in steps[0] if key.startswith("seconds_")]
+    return steps, {key.removeprefix("seconds_"): statistics.mean(s[key] for s in steps) for key in phases}
+
+
+def run_trl(args, out):
+    import torch
+    from datasets import Dataset
+    from transformers import AutoModelForImageTextToText, AutoProcessor, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    steps = []
+
+    class Clock(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            self.began = time.perf_counter()
+
+        def on_step_end(self, *_, **__):
+            steps.append({"seconds": time.perf_counter() - self.began})
+
+        def on_log(self, *_, logs, **__):
+            if "grad_norm" in logs:
+                steps[-1].update(grad_norm=logs["grad_norm"], length=logs["completions/mean_length"])
+
+    dtype = getattr(torch, args.trl_weights)
+    model = AutoModelForImageTextToText.from_pretrained(MODEL, dtype=dtype)
+    model.model.vision_model.requires_grad_(False)
+    model.model.connector.requires_grad_(False)
+    rows = [
+        {"prompt": [{"role": "user", "content": q.prompt().removeprefix("<image>")}], "image": q.images[0].open()}
+        for q in questions(args.steps)
+    ]
+    config = GRPOConfig(
+        output_dir=str(out),
+        max_steps=args.steps,
+        num_generations=ROLLOUTS,
+        per_device_train_batch_size=args.trl_batch,
+        gradient_accumulation_steps=QUESTIONS * ROLLOUTS // args.trl_batch,
+        max_completion_length=args.tokens[0],
+        # A sampled image placeholder would crash TRL's next forward pass.
+        generation_kwargs={"min_new_tokens": args.tokens[0], "suppress_tokens": [model.config.image_token_id]},
+        learning_rate=LR,
+        beta=0.01,
+        loss_type="grpo",
+        use_bias_correction_kl=False,
+        gradient_checkpointing=False,
+        model_init_kwargs={"dtype": dtype},
+        bf16=args.precision == "bf16",
+        use_cpu=not torch.cuda.is_available(),
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+    )
+    GRPOTrainer(
+        model,
+        reward_funcs=lambda completions, **_: [reward(turns[0]["content"]) for turns in completions],
+        args=config,
+        train_dataset=Dataset.from_list(rows),
+        processing_class=AutoProcessor.from_pretrained(MODEL, size={"longest_edge": 512}),
+        callbacks=[Clock()],
+    ).train()
+    return steps, {}
+
+
+def measure(args):
+    """Run one side here, and write what it took to `args.result`."""
+    began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as out:
+        steps, phases = {"ours": run_ours, "trl": run_trl}[args.side](args, Path(out))
+        total = time.perf_counter() - began
+    assert len(steps) == args.steps
+    assert all(step["length"] == args.tokens[0] and step["grad_norm"] > 0 for step in steps), steps
+    seconds = [step["seconds"] for step in steps]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    result = {"seconds": seconds, "one_off": total - sum(seconds), "peak_gb": peak / 1e9, "phases": phases}
+    args.result.write_text(json.dumps(result))
+
+
+def spawn(side, tokens, args):
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "result.json")
+        options = vars(args) | {"side": side, "tokens": tokens, "result": result}
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+        subprocess.run([sys.executable, __file__, *flags], check=True, stdout=sys.stderr)
+        return json.loads(result.read_text())
+
+
+def compare(args):
+    import torch
+
+    from fastgrpo.policy.hardware import Hardware
+
+    hardware = Hardware.choose("auto", args.precision)
+    args.precision = "bf16" if hardware.dtype == torch.bfloat16 else "fp32"
+    args.trl_weights = args.trl_weights or str(hardware.dtype).removeprefix("torch.")
+    print(f"{hardware}, {torch.get_num_threads()} threads; TRL with {args.trl_weights} weights")
+    print(", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "trl")), end="\n\n")
+    print("| Tokens | Trainer | Seconds a step (range) | One-off seconds | Peak GB | Speed-up |")
+    print("|---|---|---|---|---|---|")
+    notes = []
+    for tokens in args.tokens:
+        trl, ours = spawn("trl", tokens, args), spawn("ours", tokens, args)
+        for name, side in (("TRL", trl), ("fast-grpo", ours)):
+            mean = statistics.mean(side["seconds"])
+            print(
+                f"| {tokens} | {name} | {mean:.1f} ({min(side['seconds']):.1f}-{max(side['seconds']):.1f}) "
+                f"| {side['one_off']:.0f} | {side['peak_gb']:.1f} "
+                f"| {statistics.mean(trl['seconds']) / mean:.1f}x |",
+                flush=True,
+            )
+        phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in ours["phases"].items())
+        notes.append(f"fast-grpo's seconds at {tokens} tokens: {phases}")
+    print("", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokens", type=int, nargs="+", default=[64, 256], help="response lengths")
+    parser.add_argument("--steps", type=int, default=2, help="steps timed on each side")
+    parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
+    parser.add_argument("--trl-weights", choices=["bfloat16", "float32"], help="default: as the precision")
+    parser.add_argument("--trl-batch", type=int, default=8, help="responses in one of TRL's backward passes")
+    parser.add_argument("--side", choices=["ours", "trl"], help=argparse.SUPPRESS)
+    parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    (measure if arguments.side else compare)(arguments)

@@ -1,0 +1,65 @@
+"""The two entropies behind image complexity, computed once for each image's content."""
+
+import math
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+import torch
+
+from fastgrpo.data.images import Picture
+from fastgrpo.data.texture import texture_entropy
+from fastgrpo.errors import reading_model
+from fastgrpo.folders import cache_folder, model_digest
+from fastgrpo.progress import log, track
+
+BATCH = 8
+
+
+def texture(pictures: Sequence[Picture]) -> list[float]:
+    """E_g / ln 4096 for each picture."""
+    return _cached("texture", "", pictures, lambda batch: [texture_entropy(p.open()) for p in batch])
+
+
+def semantic(pictures: Sequence[Picture], classifier: str, device: torch.device) -> list[float]:
+    """E_v / ln N for each picture: how unsure an image classifier is among its N classes."""
+
+    @cache
+    def load() -> tuple[Any, Any]:
+        from transformers import AutoImageProcessor, AutoModelForImageClassification
+
+        with reading_model(classifier):
+            processor = AutoImageProcessor.from_pretrained(classifier, trust_remote_code=False)
+            # Always fp32, so that the cache holds the same values on every machine.
+            model = AutoModelForImageClassification.from_pretrained(
+                classifier, dtype=torch.float32, trust_remote_code=False
+            )
+        return processor, model.to(device)
+
+    @torch.no_grad()
+    def entropies(batch: Sequence[Picture]) -> list[float]:
+        processor, model = load()
+        logits = model(**processor([picture.open() for picture in batch], return_tensors="pt").to(device)).logits
+        return list((torch.special.entr(logits.softmax(-1)).sum(-1) / math.log(logits.shape[-1])).tolist())
+
+    return _cached("semantic", model_digest(classifier), pictures, entropies)
+
+
+def _cached(
+    kind: str, model: str, pictures: Sequence[Picture], compute: Callable[[Sequence[Picture]], list[float]]
+) -> list[float]:
+    with closing(sqlite3.connect(cache_folder() / "entropies.sqlite", timeout=60)) as db:
+        db.execute("CREATE TABLE IF NOT EXISTS entropy (kind, model, image, value, PRIMARY KEY (kind, model, image))")
+        known = dict(db.execute("SELECT image, value FROM entropy WHERE kind = ? AND model = ?", (kind, model)))
+        missing = list({picture.digest: picture for picture in pictures if picture.digest not in known}.values())
+        if missing:
+            log.info(f"Measuring the {kind} entropy of {len(missing):,} new images")
+        for start in track(range(0, len(missing), BATCH), f"{kind} entropy"):
+            batch = missing[start : start + BATCH]
+            fresh = {picture.digest: value for picture, value in zip(batch, compute(batch), strict=True)}
+            known |= fresh
+            with db:
+                db.executemany("REPLACE INTO entropy VALUES (?, ?, ?, ?)", [(kind, model, *row) for row in fresh.items()])
+    return [known[picture.digest] for picture in pictures]

@@ -1,0 +1,1 @@
+ad_hoc_question=None

@@ -1,0 +1,54 @@
+"""The whole job on a built-in task: a warm start, FAST-GRPO, and an evaluation before, halfway and after."""
+
+from itertools import islice
+from typing import Any
+
+from fastgrpo.data.reading import digest
+from fastgrpo.data.tasks import generate
+from fastgrpo.evaluation.scoring import score
+from fastgrpo.folders import claim
+from fastgrpo.policy.learner import Learner
+from fastgrpo.policy.loading import load_policy
+from fastgrpo.progress import log
+from fastgrpo.settings import DemoSettings, EvalSettings, SftSettings, TrainSettings
+from fastgrpo.training.reinforce import Reinforce
+from fastgrpo.training.warm_start import WarmStart
+
+TASK = "charts"
+TRAIN_QUESTIONS, TEST_QUESTIONS = 150, 72
+WARM_START: dict[str, Any] = {"lr": 1.5e-4, "questions": 3}
+TRAINING: dict[str, Any] = {"lr": 1e-5, "steps": 20}
+SAMPLING: dict[str, Any] = {"max_new_tokens": 128}
+
+
+def run_demo(demo: DemoSettings) -> dict[str, dict[str, Any]]:
+    """Returns the three summaries. One model stays loaded throughout, so each picture is encoded once."""
+    train = list(islice(generate(TASK, "train", demo.seed), TRAIN_QUESTIONS))
+    test = list(islice(generate(TASK, "test", demo.seed), TEST_QUESTIONS))
+
+    def stage(name: str, model: object, split: str, limit: int) -> dict[str, Any]:
+        data = {"data": f"builtin:{TASK}/{split}/{demo.seed}", "limit": limit}
+        return dict(demo) | data | {"model": str(model), "out": demo.out / name}
+
+    def evaluate(name: str, model: object) -> dict[str, Any]:
+        log.info(f"Evaluating: {name}")
+        tiers = None if name == "before" else demo.out / "before"
+        settings = EvalSettings(**stage(name, model, "test", len(test)), **SAMPLING, rollouts=4, tiers=tiers)
+        with claim(settings, "eval", digest(test)):
+            return score(lambda: policy, test, settings)
+
+    warm = SftSettings(**stage("warm", demo.model, "train", len(train)), **WARM_START)
+    with claim(warm.with_steps(len(train)), "sft", digest(train)):
+        policy = load_policy(warm, train + test)
+        log.info("Warm start: learning the answer format from terse and wordy solutions")
+        warm_model = WarmStart(Learner(policy, warm), train).finish()
+    summaries = {"before": evaluate("before", warm_model)}
+
+    fast = TrainSettings(**stage("train", warm_model, "train", len(train)), **TRAINING, **SAMPLING)
+    with claim(fast, "train", digest(train)):
+        run = Reinforce(policy, train, fast)
+        log.info("FAST-GRPO, first half: Easy questions are dropped")
+        run.advance(run.steps // 2)
+        summaries["halfway"] = evaluate("halfway", f"{fast.out} at step {run.steps // 2}")
+        log.info("FAST-GRPO, second half: Hard questions are dropped")
+        return summaries | {"after": evaluate("after", run.finish())}

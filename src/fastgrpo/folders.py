@@ -1,0 +1,135 @@
+"""Output folders: whose they are, and writing to them so that a crash leaves nothing half done."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from fastgrpo.errors import UserError
+from fastgrpo.settings import RunSettings, flag, read_toml
+
+FORMAT = 1
+RESULTS = ("metrics.jsonl", "rollouts", "checkpoints", "model", "responses.jsonl", "summary.json")
+# These change how a job runs but not what it computes, or are compared by their content instead.
+MAY_CHANGE = {
+    *("out", "device", "precision", "save_every", "feature_cache_mb", "max_prompt_tokens", "sample_batch"),
+    *("micro_batch_tokens", "gradient_checkpointing", "data", "limit", "model", "epochs"),
+}
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("FASTGRPO_CACHE") or user_cache_path("fast-grpo"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
+    """Hold `settings.out` for this job. Results already there must be this same job's."""
+    folder = settings.out
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another job is writing to {folder}. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write to --out {folder}: {error.strerror}.") from None
+    with lock:
+        config = {key: _plain(value) for key, value in sorted(settings) if value is not None}
+        identity = {"command": command, "data": data_digest, "model": model_digest(settings.model)}
+        ours = (folder / "run.json").exists()
+        if any((folder / name).exists() for name in (RESULTS if ours else (*RESULTS, "config.toml"))):
+            changes = _changes(folder, identity, config) if ours else ["fast-grpo did not write them"]
+            if changes:
+                raise UserError(
+                    f"{folder} holds other results: {'; '.join(changes)}. Choose another --out"
+                    + (", or give the same settings to resume." if ours else ".")
+                )
+        versions = {name: version(name) for name in ("fast-grpo", "torch", "transformers")}
+        write_text(folder / "run.json", json.dumps({"format": FORMAT, **identity, "versions": versions}, indent=2))
+        write_text(folder / "config.toml", tomli_w.dumps(config))
+        yield
+
+
+def _changes(folder: Path, identity: Mapping[str, str], config: Mapping[str, Any]) -> list[str]:
+    record, before = json.loads((folder / "run.json").read_bytes()), read_toml(folder / "config.toml")
+    if record["format"] > FORMAT:
+        return ["a newer fast-grpo wrote them"]
+    if record["command"] != identity["command"]:
+        return [f"they come from `{record['command']}`"]
+    changes = [f"the {key} is not the same" for key in ("data", "model") if record[key] != identity[key]]
+    for key in sorted({*before, *config} - MAY_CHANGE):
+        old, new = before.get(key, "unset"), config.get(key, "unset")
+        if old != new and not (key == "steps" and new > old):
+            changes.append(f"{flag(key)} was {old} and is now {new}")
+    return changes
+
+
+def _plain(value: Any) -> Any:
+    """A setting as TOML can hold it. Objects given from Python are only named."""
+    match value:
+        case str() | int() | float():
+            return value
+        case Path():
+            return str(value)
+        case [function, int() | float() as weight]:
+            return f"{_plain(function)}:{weight}"
+        case list() if not (value and isinstance(value[0], Mapping)):
+            return [_plain(item) for item in value]
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def model_digest(model: str) -> str:
+    """Blocks from all through a local model's weights: training changes them, and copying does not."""
+    digest = hashlib.sha256()
+    files = sorted(path for path in Path(model).glob("*") if path.suffix in (".safetensors", ".bin"))
+    for path in files:
+        size = path.stat().st_size
+        with path.open("rb") as weights:
+            for block in range(512):
+                weights.seek(size * block // 512)
+                digest.update(weights.read(256))
+    return digest.hexdigest()[:32] if files else model
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `target` once it is whole."""
+    draft, old = (target.with_name(f".{target.name}.{state}") for state in ("partial", "old"))
+    shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(old, ignore_errors=True)
+    draft.mkdir(parents=True)
+    yield draft
+    if target.exists():
+        target.rename(old)
+    draft.rename(target)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
+
+
+def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def append_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json_lines(rows))
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of a file that we append to, which a crash may have cut short."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []

@@ -1,0 +1,139 @@
+"""The layouts for sampling. Keys and values lie in pages, so no response pays for another's length."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from fastgrpo.policy.hardware import Hardware
+from fastgrpo.policy.packing import attend_block
+
+PAGE = 32  # tokens
+
+
+@dataclass(eq=False)
+class Span:
+    """The stored tokens of one prompt or one response."""
+
+    pages: list[int] = field(default_factory=list)
+    length: int = 0
+
+
+class Pool:
+    """Pages of keys and values. Those in use are always the first, so they are read as one tensor."""
+
+    def __init__(self, config: Any, hardware: Hardware) -> None:
+        self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
+        width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
+        shape = (config.num_hidden_layers, 2, 0, self.kv_heads, PAGE, width)
+        self.store = torch.zeros(shape, dtype=hardware.cache_dtype, device=hardware.device)
+        self.owners: list[Span] = []
+
+    def extend(self, spans: Sequence[Span], tokens: int) -> tuple[Tensor, Tensor]:
+        """Make room for `tokens` more in each span. Returns the page and the place of each new token."""
+        places = []
+        for span in spans:
+            for index in range(span.length, span.length + tokens):
+                if index % PAGE == 0:
+                    span.pages.append(len(self.owners))
+                    self.owners.append(span)
+                places.append((span.pages[-1], index % PAGE))
+            span.length += tokens
+        layers, pair, capacity, *page = self.store.shape
+        if len(self.owners) > capacity:
+            larger = self.store.new_zeros(layers, pair, max(len(self.owners), capacity * 3 // 2), *page)
+            larger[:, :, :capacity] = self.store
+            self.store = larger
+        pages, offsets = torch.tensor(places, device=self.store.device).T
+        return pages, offsets
+
+    def write(self, layer: int, places: tuple[Tensor, Tensor], key: Tensor, value: Tensor) -> None:
+        pages, offsets = places
+        for store, states in zip(self.store[layer], (key, value), strict=True):
+            store[pages, :, offsets] = states.to(store.dtype)
+
+    def release(self, span: Span) -> None:
+        for page in sorted(span.pages, reverse=True):
+            moved, last = self.owners.pop(), len(self.owners)
+            if page != last:
+                self.store[:, :, page] = self.store[:, :, last]
+                moved.pages[moved.pages.index(last)] = page
+                self.owners[page] = moved
+
+
+class Prefill:
+    """One prompt, stored as it is read."""
+
+    def __init__(self, pool: Pool, span: Span, tokens: int) -> None:
+        self._pool, self._places = pool, pool.extend([span], tokens)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        self._pool.write(layer, self._places, key, value)
+        return attend_block(query.to(value.dtype), key.to(value.dtype), value, None, scale)
+
+
+class Decode:
+    """One new token for each of B responses.
+
+    Each page is attended to on its own, a prompt's by its whole group at once. A token's results
+    are then merged, weighted by each page's log-sum-exp.
+    """
+
+    def __init__(self, prompts: Pool, prompt_of: Sequence[Span], responses: Pool, spans: Sequence[Span]) -> None:
+        self._responses, self._places = responses, responses.extend(spans, 1)
+        shared = _Read(prompts, prompt_of, first_row=0)
+        own = _Read(responses, spans, first_row=shared.rows)
+        self._reads = (shared, own)
+        table = torch.cat([shared.table, own.table], 1)
+        self._table, self._absent = table.clamp(min=0), table < 0
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        self._responses.write(layer, self._places, key, value)
+        query = query.to(self._responses.store.dtype)
+        outputs, normalisers = zip(*(read.attend(layer, query, scale) for read in self._reads), strict=True)
+        weights = torch.cat(normalisers)[self._table].masked_fill_(self._absent, -torch.inf).softmax(-1)
+        merged = embedding_bag(self._table, torch.cat(outputs), mode="sum", per_sample_weights=weights.to(query.dtype))
+        return merged.view_as(query)
+
+
+class _Read:
+    """Which tokens read which pages of a pool. Results have rows [page, kv head, seat, head in its set]."""
+
+    def __init__(self, pool: Pool, spans: Sequence[Span], first_row: int) -> None:
+        seats, pages = max(Counter(spans).values()), len(pool.owners)
+        reader = np.zeros((pages, 1, seats), np.int64)  # an empty seat repeats token 0, and is never read
+        filled = np.full(pages, PAGE)
+        page_of = np.full((len(spans), 1, 1, max(len(span.pages) for span in spans)), -1)
+        seat_of = np.zeros((len(spans), 1, 1, 1), np.int64)
+        taken: Counter[Span] = Counter()
+        for token, span in enumerate(spans):
+            reader[span.pages, 0, taken[span]] = token
+            filled[span.pages[-1]] = (span.length - 1) % PAGE + 1
+            page_of[token, ..., : len(span.pages)], seat_of[token] = span.pages, taken[span]
+            taken[span] += 1
+
+        kv_head, per_kv = np.arange(pool.kv_heads)[:, None], pool.heads // pool.kv_heads
+        row = ((page_of * pool.kv_heads + kv_head[..., None]) * seats + seat_of) * per_kv + np.arange(per_kv)[:, None]
+        table = np.where(page_of < 0, -1, first_row + row).reshape(len(spans) * pool.heads, -1)
+        mask = np.where(np.arange(PAGE) < filled[:, None, None], 0, -np.inf).repeat(pool.kv_heads, 0)
+
+        device = pool.store.device
+        self.rows = pages * seats * pool.heads
+        self.table = torch.from_numpy(table).to(device)  # [B * heads, most pages]: its rows, then -1
+        self._queries = torch.from_numpy(reader * pool.kv_heads + kv_head).flatten().to(device)
+        self._mask = torch.from_numpy(mask).to(pool.store)
+        self._store, self._per_kv = pool.store[:, :, :pages].flatten(2, 3), per_kv
+
+    def attend(self, layer: int, query: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        keys, values = self._store[layer]
+        width = query.shape[-1]
+        queries = query.reshape(-1, self._per_kv * width).index_select(0, self._queries)
+        scores = torch.baddbmm(self._mask, queries.view(len(keys), -1, width), keys.mT, alpha=scale).float()
+        weights = scores.softmax(-1)
+        normaliser = scores.amax(-1) - weights.amax(-1).log_()
+        return torch.bmm(weights.to(values.dtype), values).view(-1, width), normaliser.view(-1)

@@ -1,0 +1,118 @@
+"""Questions to tokens and tokens to text, the same way for every command."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from fastgrpo.data import Question
+from fastgrpo.data.images import Picture
+from fastgrpo.data.question import IMAGE_MARKER
+from fastgrpo.errors import UserError, raise_all
+from fastgrpo.policy.families import family_of
+
+MAX_ASPECT_RATIO = 100  # Qwen's processors refuse thinner images
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    question: Question
+    ids: Tensor  # [P]
+    positions: Tensor  # [P], or [3,P] under multimodal RoPE
+
+    @property
+    def next_position(self) -> int:
+        return int(self.positions.max()) + 1
+
+
+class Prompter:
+    """A model's processor and chat template."""
+
+    def __init__(self, processor: Any, config: Any, max_pixels: int, stop_tokens: Sequence[int]) -> None:
+        self.processor, self.tokenizer = processor, processor.tokenizer
+        self.max_pixels, self.stop_tokens = max_pixels, tuple(stop_tokens)
+        self._image_tokens = family_of(config).limit_pixels(processor, config, max_pixels)
+        # The prompt and the vision pass ask for the same inputs, one right after the other.
+        self._process = lru_cache(maxsize=1)(self._process_afresh)
+
+        markers = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
+        placeholders = [token for name in markers if (token := getattr(config, name, None)) is not None]
+        padding = range(len(self.tokenizer), config.text_config.vocab_size)
+        self.banned_tokens = tuple(sorted({*placeholders, *padding}))
+        control = [*self.tokenizer.convert_ids_to_tokens([*placeholders, *stop_tokens])]
+        self._control = re.compile("|".join(re.escape(token) for token in control if token))
+
+        opening = self._render("?", 0)
+        before, _, after = self._render("?", 0, reply="\0").partition("\0")
+        self._opens_think = opening.rstrip().endswith("<think>")
+        self._reply_lead = before.removeprefix(opening) if before.strip() == opening.strip() else ""
+        closing = [token for token in self._encode(after) if token in stop_tokens]
+        self._reply_end = (closing or stop_tokens)[0]
+
+    def inputs(self, question: Question) -> Mapping[str, Tensor]:
+        """What the model's own forward pass takes."""
+        return self._process(question.prompt(), question.images)
+
+    def check(self, questions: Sequence[Question], max_tokens: int) -> None:
+        """Refuse the prompts that the model cannot take. None is ever cut."""
+        template = len(self._encode(self._render("", 0)))
+        problems = []
+        for question in questions:
+            text = question.prompt().replace(IMAGE_MARKER, "")
+            if found := self._control.search(" ".join([text, *question.worked_responses()])):
+                problems.append(f"{question.origin}: '{found[0]}' is a control token of this model. Remove it.")
+            # A token is at least a byte, so most rows pass without being processed.
+            elif template + len(text.encode()) + len(question.images) * self._image_tokens > max_tokens:
+                if (length := self.inputs(question)["input_ids"].shape[1]) > max_tokens:
+                    problems.append(
+                        f"{question.origin}: the prompt has {length} tokens with its images. Shorten it, "
+                        f"lower --max-pixels, or raise --max-prompt-tokens from {max_tokens}."
+                    )
+        raise_all(problems)
+
+    def response_tokens(self, text: str) -> tuple[int, ...]:
+        """The tokens of a whole reply, as the model would have to write them."""
+        text = text.removeprefix("<think>") if self._opens_think else self._reply_lead + text
+        return (*self._encode(text), self._reply_end)
+
+    def response_text(self, tokens: Sequence[int]) -> str:
+        body = tokens[:-1] if tokens[-1] in self.stop_tokens else tokens
+        return "<think>" * self._opens_think + str(self.tokenizer.decode(list(body))).strip()
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def _render(self, text: str, images: int, reply: str | None = None) -> str:
+        content: list[dict[str, str]] = []
+        for index, part in enumerate(text.split(IMAGE_MARKER, images)):
+            content += [{"type": "image"}] * bool(index)
+            content += [{"type": "text", "text": part}] if part or not images else []
+        turns = [{"role": "user", "content": content}]
+        if reply is not None:
+            turns.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
+        if not self.processor.chat_template:
+            raise UserError("This model has no chat template. Use its instruction-tuned version.")
+        return str(self.processor.apply_chat_template(turns, add_generation_prompt=reply is None))
+
+    def _process_afresh(self, text: str, pictures: tuple[Picture, ...]) -> Mapping[str, Tensor]:
+        images = [_thicken(picture.open()) for picture in pictures]
+        inputs: Mapping[str, Tensor] = self.processor(
+            text=[self._render(text, len(images))],
+            images=[images] if images else None,
+            add_special_tokens=False,
+            return_tensors="pt",
+        )
+        return inputs
+
+
+def _thicken(image: Image.Image) -> Image.Image:
+    least = -(-max(image.size) // MAX_ASPECT_RATIO)
+    if min(image.size) >= least:
+        return image
+    canvas = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
+    canvas.paste(image)
+    return canvas

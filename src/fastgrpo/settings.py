@@ -1,0 +1,235 @@
+"""Every setting, once. Each field is a recipe key, a flag and a Python keyword."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from fastgrpo.errors import UserError, suggest
+
+DEFAULT_MAX_PIXELS = 512 * 512
+
+
+def _one_or_many(value: Any) -> list[Any]:
+    match value:
+        case [Mapping(), *_] | [_, int() | float()]:  # rows of data, or a reward and its weight
+            return [value]
+        case [*several]:
+            return several
+    return [value]
+
+
+Precision = Literal["auto", "bf16", "fp32"]
+Several = Annotated[list[Any], BeforeValidator(_one_or_many)]
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+
+
+def setting(default: Any, description: str, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+def inherited(owner: type[BaseModel], key: str) -> Any:
+    return owner.model_fields[key]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def resolve(cls, recipe: str | Path | None = None, /, **overrides: Any) -> Self:
+        """The recipe's values under the overrides, or a `UserError` that lists every mistake."""
+        values = {**(read_toml(Path(recipe)) if recipe else {}), **overrides}
+        try:
+            return cls(**{key.replace("-", "_"): value for key, value in values.items()})
+        except ValidationError as error:
+            raise UserError("\n".join(cls._explain(problem) for problem in error.errors())) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        if not problem["loc"]:
+            return str(problem["ctx"]["error"])
+        key = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            return f"Unknown setting '{key}'.{suggest(key, cls.model_fields)}"
+        if problem["type"] == "missing":
+            return f"{flag(key)} is required: {cls.model_fields[key].description}"
+        return f"{flag(key)} {problem['input']!r}: {problem['msg']}."
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path} as TOML: {error}") from None
+
+
+class ModelSettings(Settings):
+    """Which model, and how it runs."""
+
+    model: Name = setting(..., "a model folder, an adapter folder or a hub id")
+    max_pixels: int | None = setting(
+        None, f"most pixels in one image; by default what the model was tuned with, or {DEFAULT_MAX_PIXELS}",
+        ge=64 * 64,
+    )  # fmt: skip
+    max_prompt_tokens: int = setting(4096, "longest prompt, image tokens included", ge=1)
+    device: str = setting("auto", "a torch device; auto takes a CUDA GPU if there is one")
+    precision: Precision = setting(
+        "auto", "of matrix products; auto takes bf16 where the hardware has it"
+    )
+    feature_cache_mb: int = setting(1024, "host memory for a frozen vision encoder's outputs", ge=0)
+    seed: int = setting(0, "decides the order of questions and every sample", ge=0, lt=2**63)
+
+
+class DataSettings(Settings):
+    """Which questions."""
+
+    data: Several = setting(..., "one or more sources of questions", min_length=1)
+    limit: int | None = setting(None, "use only the first N rows of each source", ge=1)
+
+
+class SamplingSettings(Settings):
+    """How responses are drawn."""
+
+    rollouts: int = setting(1, "responses to each question", ge=1)
+    temperature: float = setting(0.0, "0 is greedy, the default for one rollout; else 1", ge=0)
+    max_new_tokens: int = setting(1024, "longest response", ge=1)
+    min_new_tokens: int = setting(0, "hold back the stop token for this long, for benchmarks", ge=0)
+    sample_batch: int | None = setting(
+        None, "responses generated at once; by default 64 on a CPU and 256 on a GPU", ge=1
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sample_when_several(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"temperature": 1.0, **values} if str(values.get("rollouts", 1)) != "1" else values
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> Self:
+        if self.min_new_tokens > self.max_new_tokens:
+            raise ValueError("--min-new-tokens is above --max-new-tokens.")
+        return self
+
+
+class MethodSettings(Settings):
+    """FAST-GRPO. Each component can be switched off alone; `method = "grpo"` switches off all three."""
+
+    method: Literal["fast", "grpo"] = setting(
+        "fast", "grpo changes three defaults: no schedule, no length reward, fixed KL"
+    )
+    schedule: Literal["slow-to-fast", "continuous", "fast-to-slow", "dynamic", "none"] = setting(
+        "slow-to-fast", "which groups reach the update"
+    )
+    drop_easy: float = setting(0.25, "a schedule drops as Easy an S_ext up to this", ge=0, le=1)
+    drop_hard: float = setting(0.75, "a schedule drops as Hard an S_ext from this", ge=0, le=1)
+    length_reward: Literal["fast", "kimi", "cosine", "dast", "pilot-lengthy", "pilot-short", "none"] = (
+        setting("fast", "the thinking reward r_t, or a baseline in its place")
+    )
+    length_weight: float = setting(0.5, "weight of the length reward", ge=0)
+    format_weight: float = setting(0.5, "weight of the format reward", ge=0)
+    difficulty: Literal["product", "sum", "extrinsic", "image"] = setting(
+        "product", "S_d is S_ext times H, their weighted sum, S_ext alone or H alone"
+    )
+    alpha: float = setting(0.5, "weight of S_ext in the sum", ge=0, le=1)
+    percentile: float = setting(80.0, "percentile of S_d from which a question is hard", ge=0, le=100)
+    complexity: Literal["both", "texture", "semantic"] = setting("both", "the entropies that make up H")
+    complexity_model: Name = setting("google/vit-base-patch16-224", "classifier for semantic entropy")
+    kl: Literal["difficulty", "fixed"] = setting("difficulty", "a KL weight per question, or one for all")
+    beta: float = setting(0.01, "the fixed KL weight; 0 needs no reference model", ge=0)
+    beta_min: float = setting(0.001, "KL weight of a question that is never answered", ge=0)
+    beta_max: float = setting(0.03, "KL weight of a question that is always answered", ge=0)
+    std_floor: float = setting(0.1, "least divisor of the advantage", gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_grpo(cls, values: dict[str, Any]) -> dict[str, Any]:
+        plain = {"schedule": "none", "length_reward": "none", "kl": "fixed"}
+        return {**plain, **values} if values.get("method") == "grpo" else values
+
+    @model_validator(mode="after")
+    def _bounds_agree(self) -> Self:
+        if self.beta_min > self.beta_max:
+            raise ValueError("--beta-min is above --beta-max.")
+        if self.drop_easy >= self.drop_hard:
+            raise ValueError("--drop-easy must be below --drop-hard.")
+        if self.kl != "fixed" and self.beta != type(self).model_fields["beta"].default:
+            raise ValueError("--beta needs --kl fixed; otherwise set --beta-min and --beta-max.")
+        return self
+
+    @property
+    def needs_complexity(self) -> bool:
+        return self.length_reward == "fast" and self.difficulty != "extrinsic"
+
+    @property
+    def needs_reference(self) -> bool:
+        return (self.beta if self.kl == "fixed" else self.beta_max) > 0
+
+
+class RunSettings(DataSettings, ModelSettings):
+    """A job that fills a folder."""
+
+    out: Path = setting(..., "folder for the results; the same command resumes there")
+
+
+class TuningSettings(RunSettings):
+    """What the warm start and reinforcement learning have in common."""
+
+    steps: int | None = setting(None, "updates; by default enough for --epochs", ge=1)
+    epochs: float = setting(1.0, "passes over the data, when --steps is not given", gt=0)
+    questions: int = setting(4, "questions in one step", ge=1)
+    lr: float = setting(5e-6, "learning rate; the default is ten times higher with LoRA", gt=0)
+    weight_decay: float = setting(0.01, "of AdamW", ge=0)
+    max_grad_norm: float = setting(1.0, "gradients are clipped to this norm", gt=0)
+    lora_rank: int = setting(0, "train LoRA adapters of this rank; 0 trains the weights themselves", ge=0)
+    train_vision: bool = setting(False, "train the vision encoder and its connector too")
+    gradient_checkpointing: bool = setting(False, "recompute activations to save memory")
+    micro_batch_tokens: int | None = setting(
+        None, "tokens in one backward pass; by default 1280 on a CPU and 4096 on a GPU", ge=1
+    )
+    save_every: int = setting(10, "steps between checkpoints", ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lora_learns_faster(cls, values: dict[str, Any]) -> dict[str, Any]:
+        lora = str(values.get("lora_rank", 0)) != "0"
+        return {"lr": 10 * cls.model_fields["lr"].default, **values} if lora else values
+
+    def step_count(self, rows: int) -> int:
+        return self.steps or math.ceil(self.epochs * rows / self.questions)
+
+    def with_steps(self, rows: int) -> Self:
+        return self.model_copy(update={"steps": self.step_count(rows)})
+
+
+class SftSettings(TuningSettings):
+    lr: float = setting(1e-4, "peak learning rate; the default is ten times higher with LoRA", gt=0)
+    save_every: int = setting(100, "steps between checkpoints", ge=1)
+
+
+class TrainSettings(MethodSettings, SamplingSettings, TuningSettings):
+    rollouts: int = setting(8, "responses to each question: the group size G", ge=2)
+    temperature: float = setting(1.0, "of sampling, and of every log-probability in the loss", gt=0)
+    max_new_tokens: int = setting(512, "longest response; one cut off here earns nothing", ge=1)
+    reward: Several = setting([], "custom rewards, each FILE.py:FUNCTION or FILE.py:FUNCTION:WEIGHT")
+
+
+class EvalSettings(SamplingSettings, RunSettings):
+    tiers: Path | None = setting(None, "an earlier evaluation whose pass rates decide the tiers")
+
+
+class AskSettings(SamplingSettings, ModelSettings):
+    image: Several = setting([], "image files")
+
+
+class DemoSettings(Settings):
+    out: Path = setting(Path("runs/demo"), "folder for the results; the same command resumes there")
+    seed: int = inherited(ModelSettings, "seed")
+    model: Name = setting("HuggingFaceTB/SmolVLM-256M-Instruct", "the model to start from")
+    device: str = inherited(ModelSettings, "device")
+    precision: Precision = inherited(ModelSettings, "precision")

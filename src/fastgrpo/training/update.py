@@ -1,0 +1,52 @@
+"""One gradient step on the kept groups, in micro-batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from fastgrpo.method import Assessment, gradient_coefficient, k3, token_loss
+from fastgrpo.policy.learner import Learner
+from fastgrpo.policy.packing import Completion
+from fastgrpo.progress import Stopwatch
+from fastgrpo.rollouts import Group
+from fastgrpo.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Update:
+    """Each is averaged as the loss is: over a response's tokens, then over responses."""
+
+    loss: float
+    kl: float
+    gc_advantage: float  # the sizes of the gradient coefficient's two parts
+    gc_kl: float
+    grad_norm: float | None  # None if it was not finite, and the weights were left alone
+
+
+def update_policy(
+    learner: Learner, kept: Sequence[Group], assessment: Assessment, settings: TrainSettings, clock: Stopwatch
+) -> Update:
+    completions = [Completion(group.prompt, response.tokens) for group in kept for response in group.responses]
+    lengths = torch.tensor([len(completion.tokens) for completion in completions])
+    betas = assessment.beta[:, None].expand_as(assessment.advantage)
+    per_response = torch.stack([assessment.advantage.flatten(), betas.flatten(), 1 / (lengths * len(lengths))])
+    distribution = learner.policy.distribution(settings)
+    totals = torch.zeros(4)
+    for part in learner.micro_batches(completions):
+        batch = completions[part]
+        with clock("reference"):
+            reference = learner.reference_log_probs(batch, distribution) if settings.needs_reference else None
+        with clock("update"):
+            logp = learner.log_probs(batch, distribution)
+            old = logp.detach()  # one update a batch, so the sampling policy is this one
+            ref = old if reference is None else reference
+            advantage, beta, share = per_response[:, part].repeat_interleave(lengths[part], 1).to(logp)
+            losses = token_loss(logp, old, ref, advantage, beta)
+            (losses @ share).backward()
+            pulls = (pull.abs() for pull in gradient_coefficient(old, ref, advantage, beta))
+            totals += (torch.stack([losses.detach(), k3(old, ref), *pulls]) @ share).cpu()
+    with clock("optimiser"):
+        grad_norm = learner.apply_gradient()
+    loss, kl, gc_advantage, gc_kl = totals.tolist()
+    return Update(loss, kl, gc_advantage, gc_kl, grad_norm)

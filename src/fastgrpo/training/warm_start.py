@@ -1,0 +1,33 @@
+"""Supervised training on worked solutions, for models that do not yet write the answer format."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastgrpo.data import Question
+from fastgrpo.policy.packing import Completion
+from fastgrpo.progress import Stopwatch
+from fastgrpo.training.run import Run
+
+WARM_UP = 0.1  # share of the steps
+
+
+class WarmStart(Run):
+    def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
+        policy = self.learner.policy
+        completions = [
+            Completion(prompt, policy.prompter.response_tokens(response))
+            for prompt in map(policy.prompt, questions)
+            for response in prompt.question.worked_responses()
+        ]
+        tokens, loss = sum(len(completion.tokens) for completion in completions), 0.0
+        for part in self.learner.micro_batches(completions):
+            share = -self.learner.log_probs(completions[part], policy.distribution()).sum() / tokens
+            share.backward()
+            loss += share.item()
+        # The rate rises, then falls to nothing, so that the last batches leave no mark of their own.
+        progress = (self.done + 0.5) / self.steps
+        norm = self.learner.apply_gradient(min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
+        return {"loss": None if norm is None else loss, "tokens": tokens, "grad_norm": norm, "skipped": norm is None}
+
+    def describe(self, row: Mapping[str, Any]) -> str:
+        return "no update" if row["skipped"] else f"loss {row['loss']:.3f}"
