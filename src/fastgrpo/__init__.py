@@ -7,10 +7,10 @@ from fastgrpo.errors import UserError
 
 if TYPE_CHECKING:
     from fastgrpo import method
-    from fastgrpo.api import ask, evaluate, sft, train
+    from fastgrpo.api import ask, curate, difficulty, evaluate, sft, train
     from fastgrpo.grading import grade
 
-__all__ = ["UserError", "ask", "evaluate", "grade", "method", "sft", "train"]
+__all__ = ["UserError", "ask", "curate", "difficulty", "evaluate", "grade", "method", "sft", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,9 +10,10 @@ from typing import Any
 from fastgrpo.data.reading import digest, read_questions
 from fastgrpo.data.rows import ad_hoc_question
 from fastgrpo.errors import raise_all
+from fastgrpo.evaluation import curation
 from fastgrpo.folders import claim
 from fastgrpo.grading import extract_answer
-from fastgrpo.settings import AskSettings, EvalSettings, SftSettings, TrainSettings
+from fastgrpo.settings import AskSettings, CurateSettings, DataSettings, DifficultySettings, EvalSettings, SftSettings, TrainSettings
 
 Recipe = str | Path | None
 
@@ -52,6 +53,23 @@ def evaluate(recipe: Recipe = None, /, **overrides: Any) -> dict[str, Any]:
         from fastgrpo.policy.loading import load_policy
 
         return score(lambda: load_policy(settings, questions), questions, settings)
+
+
+def difficulty(data: Any, /, **overrides: Any) -> list[dict[str, Any]]:
+    """Each question's image complexity and, given a `model`, its pass rate and tier."""
+    settings = DifficultySettings.resolve(data=data, **overrides)
+    questions = read_questions(settings)
+
+    from fastgrpo.evaluation.difficulty import rate
+
+    return rate(questions, settings)
+
+
+def curate(data: Any, /, **overrides: Any) -> dict[str, int]:
+    """Write the questions worth training on to `out`. Returns how many each stage removed."""
+    settings = CurateSettings.resolve(data=data, **overrides)
+    test = read_questions(DataSettings(data=settings.test, columns=settings.columns)) if settings.test else []
+    return curation.curate(read_questions(settings), test, settings)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The whole job on a built-in task: a warm start, FAST-GRPO, and an evaluation before, halfway and after."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -15,9 +16,10 @@ from fastgrpo.training.reinforce import Reinforce
 from fastgrpo.training.warm_start import WarmStart
 
 TASK = "charts"
+PIXELS = 256 * 256  # a quarter of a tile: the labels are large, and the vision pass is the dearest part
 TRAIN_QUESTIONS, TEST_QUESTIONS = 150, 72
-WARM_START: dict[str, Any] = {"lr": 1.5e-4, "questions": 3}
-TRAINING: dict[str, Any] = {"lr": 1e-5, "steps": 20}
+WARM_START: dict[str, Any] = {"lr": 8e-5, "questions": 3}
+TRAINING: dict[str, Any] = {"lr": 6e-6, "steps": 36, "save_every": 18}
 SAMPLING: dict[str, Any] = {"max_new_tokens": 128}
 
 
@@ -26,8 +28,11 @@ def run_demo(demo: DemoSettings) -> dict[str, dict[str, Any]]:
     train = list(islice(generate(TASK, "train", demo.seed), TRAIN_QUESTIONS))
     test = list(islice(generate(TASK, "test", demo.seed), TEST_QUESTIONS))
 
+    # Mostly terse. If the first half made every response wordy, the second would have no short one to reward.
+    lessons = [q if index // 3 % 3 == 0 else replace(q, solutions=q.solutions[:1]) for index, q in enumerate(train)]
+
     def stage(name: str, model: object, split: str, limit: int) -> dict[str, Any]:
-        data = {"data": f"builtin:{TASK}/{split}/{demo.seed}", "limit": limit}
+        data = {"data": f"builtin:{TASK}/{split}/{demo.seed}", "limit": limit, "max_pixels": PIXELS}
         return dict(demo) | data | {"model": str(model), "out": demo.out / name}
 
     def evaluate(name: str, model: object) -> dict[str, Any]:
@@ -38,10 +43,10 @@ def run_demo(demo: DemoSettings) -> dict[str, dict[str, Any]]:
             return score(lambda: policy, test, settings)
 
     warm = SftSettings(**stage("warm", demo.model, "train", len(train)), **WARM_START)
-    with claim(warm.with_steps(len(train)), "sft", digest(train)):
+    with claim(warm.with_steps(len(train)), "sft", digest(lessons)):
         policy = load_policy(warm, train + test)
         log.info("Warm start: learning the answer format from terse and wordy solutions")
-        warm_model = WarmStart(Learner(policy, warm), train).finish()
+        warm_model = WarmStart(Learner(policy, warm), lessons).finish()
     summaries = {"before": evaluate("before", warm_model)}
 
     fast = TrainSettings(**stage("train", warm_model, "train", len(train)), **TRAINING, **SAMPLING)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+SHOWN = 20  # mistakes in one message
+
 
 class UserError(ValueError):
     """A mistake in settings or data. The message says where it is and how to fix it."""
@@ -14,11 +16,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return "".join(f" Did you mean '{near}'?" for near in get_close_matches(name, list(known), 1, cutoff=0))
 
 
-def raise_all(problems: Sequence[str], shown: int = 10) -> None:
+def raise_all(problems: Sequence[str]) -> None:
     """Report several mistakes at once, so that they take one round to fix."""
     if problems:
-        more = [f"... and {len(problems) - shown} more."] * (len(problems) > shown)
-        raise UserError("\n".join([*problems[:shown], *more]))
+        more = ["... and more."] * (len(problems) > SHOWN)
+        raise UserError("\n".join([*problems[:SHOWN], *more]))
 
 
 @contextmanager

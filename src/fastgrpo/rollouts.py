@@ -6,12 +6,11 @@ from typing import Any
 
 from fastgrpo.data import Question
 from fastgrpo.grading import Verdict, grade, is_formatted
+from fastgrpo.grading.verdicts import CUT_OFF
 from fastgrpo.policy.model import Policy
 from fastgrpo.policy.prompts import Prompt
 from fastgrpo.policy.sampler import Request, Sample, sample
 from fastgrpo.settings import SamplingSettings
-
-CUT_OFF = Verdict(correct=False, extracted=None, reason="cut off at the token limit")
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,9 @@ class ModelSettings(Settings):
 class DataSettings(Settings):
     """Which questions."""
 
-    data: Several = setting(..., "one or more sources of questions", min_length=1)
+    data: Several = setting(..., "a file, folder or hub id of questions; repeat it to mix several", min_length=1)
     limit: int | None = setting(None, "use only the first N rows of each source", ge=1)
+    columns: Several = setting([], "ROLE=COLUMN, for a column under another name; repeat it for several")
 
 
 class SamplingSettings(Settings):
@@ -117,7 +118,14 @@ class SamplingSettings(Settings):
         return self
 
 
-class MethodSettings(Settings):
+class ComplexitySettings(Settings):
+    """How images are measured."""
+
+    complexity: Literal["both", "texture", "semantic"] = setting("both", "the entropies that make up H")
+    complexity_model: Name = setting("google/vit-base-patch16-224", "classifier for semantic entropy")
+
+
+class MethodSettings(ComplexitySettings):
     """FAST-GRPO. Each component can be switched off alone; `method = "grpo"` switches off all three."""
 
     method: Literal["fast", "grpo"] = setting(
@@ -138,8 +146,6 @@ class MethodSettings(Settings):
     )
     alpha: float = setting(0.5, "weight of S_ext in the sum", ge=0, le=1)
     percentile: float = setting(80.0, "percentile of S_d from which a question is hard", ge=0, le=100)
-    complexity: Literal["both", "texture", "semantic"] = setting("both", "the entropies that make up H")
-    complexity_model: Name = setting("google/vit-base-patch16-224", "classifier for semantic entropy")
     kl: Literal["difficulty", "fixed"] = setting("difficulty", "a KL weight per question, or one for all")
     beta: float = setting(0.01, "the fixed KL weight; 0 needs no reference model", ge=0)
     beta_min: float = setting(0.001, "KL weight of a question that is never answered", ge=0)
@@ -190,7 +196,7 @@ class TuningSettings(RunSettings):
     train_vision: bool = setting(False, "train the vision encoder and its connector too")
     gradient_checkpointing: bool = setting(False, "recompute activations to save memory")
     micro_batch_tokens: int | None = setting(
-        None, "tokens in one backward pass; by default 1280 on a CPU and 4096 on a GPU", ge=1
+        None, "tokens in one backward pass; by default 1024 on a CPU and 4096 on a GPU", ge=1
     )
     save_every: int = setting(10, "steps between checkpoints", ge=1)
 
@@ -216,7 +222,7 @@ class TrainSettings(MethodSettings, SamplingSettings, TuningSettings):
     rollouts: int = setting(8, "responses to each question: the group size G", ge=2)
     temperature: float = setting(1.0, "of sampling, and of every log-probability in the loss", gt=0)
     max_new_tokens: int = setting(512, "longest response; one cut off here earns nothing", ge=1)
-    reward: Several = setting([], "custom rewards, each FILE.py:FUNCTION or FILE.py:FUNCTION:WEIGHT")
+    reward: Several = setting([], "a custom reward, FILE.py:FUNCTION[:WEIGHT]; repeat it for several")
 
 
 class EvalSettings(SamplingSettings, RunSettings):
@@ -224,7 +230,31 @@ class EvalSettings(SamplingSettings, RunSettings):
 
 
 class AskSettings(SamplingSettings, ModelSettings):
-    image: Several = setting([], "image files")
+    image: Several = setting([], "an image file; repeat it for several")
+
+
+class GradeSettings(DataSettings):
+    strict: bool = setting(False, "read only an answer block or a box, as training does")
+
+
+class PassRateSettings(SamplingSettings):
+    rollouts: int = setting(8, "responses to each question", ge=2)
+    temperature: float = setting(1.0, "of sampling", gt=0)
+
+
+class DifficultySettings(ComplexitySettings, PassRateSettings, DataSettings, ModelSettings):
+    model: Name = setting("", "a model whose pass rate is measured too")
+
+
+class CurateSettings(PassRateSettings, RunSettings):
+    out: Path = setting(..., "a .jsonl file for the questions that are kept")
+    test: Several = setting([], "questions to keep out, and to report shared images with")
+
+    @model_validator(mode="after")
+    def _writes_json_lines(self) -> Self:
+        if self.out.suffix != ".jsonl":
+            raise ValueError("--out must end in .jsonl.")
+        return self
 
 
 class DemoSettings(Settings):

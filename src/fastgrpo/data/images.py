@@ -2,12 +2,18 @@
 
 import hashlib
 import io
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from fastgrpo.errors import UserError
 
 MAX_IMAGE_PIXELS = 80_000_000
+MAX_IMAGE_BYTES = 256 * 2**20
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")  # not EPS, which is a program
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,15 +26,46 @@ class Picture:
 
     @classmethod
     def check(cls, read: Callable[[], bytes]) -> "Picture":
-        content = read()
-        with Image.open(io.BytesIO(content)) as image:
-            size = image.size
-            image.load()
-        return cls(read, hashlib.sha256(content).hexdigest()[:32], size)
+        """Raises a `UserError` that finishes the sentence "The image ..."."""
+        content, too_large = read(), f"has over {MAX_IMAGE_PIXELS:,} pixels. Scale it down."
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                image = _decoder(content)
+            width, height = image.size
+            if width * height > MAX_IMAGE_PIXELS:
+                raise UserError(too_large)
+            if image.format == "PNG" and b"eXIf" not in content and b"rientation" not in content:
+                image.verify()  # its checksums find damage far faster than decoding does
+            else:
+                if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+                    width, height = height, width
+                image.draft(None, (1, 1))
+                image.load()
+        except UserError:
+            raise
+        except Image.DecompressionBombError:
+            raise UserError(too_large) from None
+        except UnidentifiedImageError:
+            raise UserError(f"is not in a known format. Save it as one of {', '.join(FORMATS)}.") from None
+        except (OSError, SyntaxError, ValueError, EOFError, IndexError) as error:
+            raise UserError(f"is damaged ({error}). Replace it.") from None
+        return cls(read, hashlib.sha256(content).hexdigest()[:32], (width, height))
+
+    def extension(self) -> str:
+        return str(_decoder(self.read()).format).lower()
 
     def open(self) -> Image.Image:
         """RGB, upright, with transparency flattened onto white."""
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(self.read())))
+        try:
+            image = ImageOps.exif_transpose(_decoder(self.read()))
+        except OSError as error:
+            raise UserError(f"An image can no longer be read ({error}). Restore it and run again.") from None
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
+            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
+
+
+def _decoder(content: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=FORMATS)

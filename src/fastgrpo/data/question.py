@@ -1,6 +1,7 @@
 """A question, and the words in which it is put to a model."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Any
@@ -50,3 +51,24 @@ class Question:
             solution if "<answer>" in solution else f"<think>{solution}</think><answer>{self.answer}</answer>"
             for solution in self.solutions
         ]
+
+
+def boxes(text: str) -> Iterator[tuple[int, int, str]]:
+    """The start, end and content of each outermost `\\boxed{}`."""
+    depth = start = opened = 0
+    for found in re.finditer(r"\\boxed\s*\{|(?<!\\)[{}]", text):
+        if depth:
+            depth += -1 if found[0] == "}" else 1
+            if not depth:
+                yield start, found.end(), text[opened : found.start()]
+        elif len(found[0]) > 1:
+            depth, start, opened = 1, found.start(), found.end()
+
+
+def unlabelled(choices: Sequence[str]) -> tuple[str, ...]:
+    """The options' text, without the `A.`, `B.`, ... that all of them may start with."""
+    labelled = [
+        re.fullmatch(rf"\s*\(?{letter}\s*[).:]\s*(\S.*)", choice, re.S)
+        for letter, choice in zip(ascii_uppercase, choices, strict=False)
+    ]
+    return tuple(found[1] for found in labelled if found) if all(labelled) else tuple(choices)

@@ -1,4 +1,4 @@
-"""Two cheap copies of a model: one frozen as the reference, one arranged for decoding."""
+"""How weights are stored: frozen ones, the reference's, and a copy arranged for decoding."""
 
 from copy import deepcopy
 from typing import Any
@@ -11,12 +11,10 @@ from fastgrpo.policy.hardware import Hardware
 
 def frozen_copy(model: Any, hardware: Hardware) -> Any:
     """The model as it is now. Frozen weights are shared; matrices are kept as autocast would round them."""
-    matrices = {id(module.weight) for module in model.modules() if isinstance(module, nn.Linear)}
-    matrices.discard(id(model.get_input_embeddings().weight))  # a tied head
-    memo = _shared(model)
+    matrices, memo = set(_matrices(model)), _shared(model)
     for weight in model.parameters():
         if weight.requires_grad:
-            dtype = hardware.dtype if id(weight) in matrices else weight.dtype
+            dtype = hardware.dtype if weight in matrices else weight.dtype
             memo[id(weight)] = nn.Parameter(weight.detach().to(dtype, copy=True), requires_grad=False)
     return deepcopy(model, memo)
 
@@ -28,6 +26,19 @@ def decoding_copy(model: Any, hardware: Hardware) -> Any:
         if isinstance(module, nn.Linear) and "lora_" not in name:
             memo[id(module)] = _PackedLinear(module, hardware)
     return deepcopy(model, memo)
+
+
+def narrow_frozen_matrices(model: Any, hardware: Hardware) -> None:
+    """Store frozen matrices in the precision of their products, wherever that loses not one bit."""
+    for weight in _matrices(model):
+        if not weight.requires_grad and torch.equal(narrow := weight.to(hardware.dtype), weight):
+            weight.data = narrow
+
+
+def _matrices(model: Any) -> list[Tensor]:
+    """The weights that only ever meet autocast. A head tied to the embeddings is not one."""
+    linears = (module for module in model.modules() if isinstance(module, nn.Linear))
+    return [linear.weight for linear in linears if linear.weight is not model.get_input_embeddings().weight]
 
 
 def _shared(model: Any) -> dict[int, Any]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from fastgrpo.policy.copies import frozen_copy
+from fastgrpo.policy.copies import frozen_copy, narrow_frozen_matrices
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.loading import export
 from fastgrpo.policy.model import Policy, feature_cache
@@ -30,6 +30,7 @@ class Learner:
         self._adapter = _add_lora(model, trained, settings) if settings.lora_rank else None
         if not self._adapter:
             nn.ModuleList([*trained, model.lm_head]).requires_grad_(True)
+        narrow_frozen_matrices(model, policy.hardware)
         self._reference = policy  # with LoRA, the reference is this with the adapter off
         if needs_reference and not self._adapter:
             self._reference = replace(policy, model=frozen_copy(model, policy.hardware))
@@ -37,6 +38,8 @@ class Learner:
             model.gradient_checkpointing_enable({"use_reentrant": False})
             model.disable_input_require_grads()
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        for weight in self.weights.values():
+            weight.grad = torch.zeros_like(weight)  # made once: amid activations they would fragment the heap
         self.optimizer = torch.optim.AdamW(
             self.weights.values(), settings.lr, weight_decay=settings.weight_decay, fused=True
         )
@@ -62,7 +65,7 @@ class Learner:
         if norm.isfinite():
             self.optimizer.param_groups[0]["lr"] = self.settings.lr * lr_scale
             self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=False)
         return norm.item() if norm.isfinite() else None
 
     def state(self) -> dict[str, Any]:
@@ -77,6 +80,10 @@ class Learner:
 
     def export(self, folder: Path) -> None:
         """Write a plain model. This merges any adapter, so it is the last thing a learner does."""
+        self.optimizer.zero_grad()
+        self.optimizer.state.clear()
+        self._reference = self.policy
+        self.policy.model.float().requires_grad_(False)
         if self._adapter:
             self._adapter.merge_and_unload()
         export(self.policy, folder)

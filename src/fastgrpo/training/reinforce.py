@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
-from fastgrpo.data import Question, entropies
+from fastgrpo.complexity import image_complexity
+from fastgrpo.data import Question
 from fastgrpo.folders import json_lines, write_text
-from fastgrpo.method import rank_complexity
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.model import Policy
 from fastgrpo.progress import Stopwatch, log
@@ -55,15 +53,3 @@ class Reinforce(Run):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.method.history = History(**state["history"])
-
-
-def image_complexity(questions: Sequence[Question], settings: TrainSettings, device: torch.device) -> dict[str, float]:
-    """H for each distinct image of the training set, by digest."""
-    pictures = list({picture.digest: picture for q in questions for picture in q.images}.values())
-    parts = []
-    if settings.complexity != "texture":
-        parts.append(entropies.semantic(pictures, settings.complexity_model, device))
-    if settings.complexity != "semantic":
-        parts.append(entropies.texture(pictures))
-    ranks = rank_complexity(torch.tensor(parts, dtype=torch.float64).mean(0))
-    return {picture.digest: rank for picture, rank in zip(pictures, ranks.tolist(), strict=True)}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from fastgrpo import method
+from fastgrpo.complexity import Complexity, most_complex
 from fastgrpo.data import Question
 from fastgrpo.method import Assessment, Outcomes
 from fastgrpo.method.difficulty import THRESHOLD_POOL
@@ -49,7 +50,7 @@ class Step:
 class FastGrpo:
     learner: Learner
     settings: TrainSettings
-    complexity: Mapping[str, float]  # H by image digest
+    images: Mapping[str, Complexity]  # by digest
     rewards: Sequence[CustomReward] = ()
     history: History = field(default_factory=History)
 
@@ -66,7 +67,7 @@ class FastGrpo:
         return Step(groups, s_ext.tolist(), kept, self._learn(kept, clock) if kept else None)
 
     def _learn(self, kept: Sequence[Group], clock: Stopwatch) -> Lesson:
-        complexity = [self._complexity(group.question) for group in kept]
+        complexity = [most_complex(group.question, self.images).complexity for group in kept]
         custom = {r.name: torch.tensor([r.score(g) for g in kept], dtype=torch.float64) for r in self.rewards}
         assessment = method.assess(
             self._outcomes(kept),
@@ -78,9 +79,6 @@ class FastGrpo:
         self.history.s_d = [*self.history.s_d, *assessment.s_d.tolist()][-THRESHOLD_POOL:]
         update = update_policy(self.learner, kept, assessment, self.settings, clock)
         return Lesson(complexity, custom, assessment, update)
-
-    def _complexity(self, question: Question) -> float:
-        return max((self.complexity.get(picture.digest, 0.5) for picture in question.images), default=0.5)
 
     def _outcomes(self, groups: Sequence[Group]) -> Outcomes:
         facts = [[(r.length, r.correct, r.formatted, r.truncated) for r in group.responses] for group in groups]

@@ -1,5 +1,6 @@
 """One gradient step on the kept groups, in micro-batches."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,10 +28,16 @@ class Update:
 def update_policy(
     learner: Learner, kept: Sequence[Group], assessment: Assessment, settings: TrainSettings, clock: Stopwatch
 ) -> Update:
-    completions = [Completion(group.prompt, response.tokens) for group in kept for response in group.responses]
+    # A confident model repeats itself. Equal responses are scored once, and weigh as many.
+    counts = Counter(
+        (Completion(group.prompt, tuple(response.tokens)), advantage, beta)
+        for group, advantages, beta in zip(kept, assessment.advantage.tolist(), assessment.beta.tolist(), strict=True)
+        for response, advantage in zip(group.responses, advantages, strict=True)
+    )
+    completions = [completion for completion, _, _ in counts]
     lengths = torch.tensor([len(completion.tokens) for completion in completions])
-    betas = assessment.beta[:, None].expand_as(assessment.advantage)
-    per_response = torch.stack([assessment.advantage.flatten(), betas.flatten(), 1 / (lengths * len(lengths))])
+    weights = [(advantage, beta, n / len(c.tokens) / counts.total()) for (c, advantage, beta), n in counts.items()]
+    per_response = torch.tensor(weights).T
     distribution = learner.policy.distribution(settings)
     totals = torch.zeros(4)
     for part in learner.micro_batches(completions):

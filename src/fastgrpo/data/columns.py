@@ -1,0 +1,62 @@
+"""Which of a row's columns are ours."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from fastgrpo.errors import UserError, suggest
+
+# For each role, the names that it goes by, best first.
+NAMES = {
+    "id": ("id", "qid", "pid", "question_id", "sample_index"),
+    "question": ("question", "problem", "prompt", "query", "question_text", "query_wo"),
+    "answer": ("answer", "ground_truth", "reward_model", "correct_answer", "final_answer"),
+    "images": ("decoded_image", "images", "image", "image_path", "image_file", "file_name", "filename", "imagename", "photo", "picture"),
+    "choices": ("choices", "options", "option"),
+    "unit": ("unit",),
+    "solution": ("solution",),
+    "response": ("response",),
+}
+
+
+@lru_cache(maxsize=4096)
+def spelling(name: str) -> str:
+    """`Image Path`, `image-path` and `imagePath` are one name."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+class Columns:
+    def __init__(self, mapped: Iterable[str] = ()) -> None:
+        """Each of `mapped` is `ROLE=COLUMN`."""
+        self._names = dict(NAMES)
+        self._mapped: dict[str, str] = {}
+        for pair in mapped:
+            role, _, name = str(pair).partition("=")
+            role = "images" if role == "image" else role
+            if role not in NAMES or not name:
+                hint = "" if role in NAMES else suggest(role, NAMES)
+                raise UserError(f"--columns {pair}: write ROLE=COLUMN, with a role from {', '.join(NAMES)}.{hint}")
+            self._mapped[role] = name
+        taken = {spelling(name) for name in self._mapped.values()}
+        for role, names in NAMES.items():
+            self._names[role] = (self._mapped[role],) if role in self._mapped else tuple(n for n in names if spelling(n) not in taken)
+        self.find = lru_cache(maxsize=256)(self._find)
+
+    def _find(self, header: tuple[str, ...]) -> Mapping[str, list[str]]:
+        """For each role, the names in `header` that could fill it, best first."""
+        found = {
+            role: [name for known in names for name in header if spelling(name) == spelling(known)]
+            for role, names in self._names.items()
+        }
+        if "images" not in self._mapped:
+            found["images"] += [name for name in header if re.fullmatch(r"image\d+", spelling(name))]
+        return found
+
+    def is_header(self, cells: Iterable[str]) -> bool:
+        """A title may hold one of our names, but not two."""
+        return sum(bool(names) for names in self.find(tuple(cells)).values()) >= 2
+
+    def unmatched(self, seen: Iterable[str]) -> list[str]:
+        """Mapped columns that are not among those `seen`."""
+        spellings = {spelling(name) for name in seen}
+        return [name for name in self._mapped.values() if spelling(name) not in spellings]

@@ -1,0 +1,106 @@
+"""From the images that a row names or holds to checked pictures, none of which stays in memory."""
+
+import base64
+import io
+import os
+import re
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any
+from zipfile import ZipFile
+
+from PIL import Image
+
+from fastgrpo.data.images import MAX_IMAGE_BYTES, Picture
+from fastgrpo.errors import UserError
+from fastgrpo.folders import cache_folder
+
+TOO_HEAVY = f"is over {MAX_IMAGE_BYTES // 2**20} MB. Scale it down."
+
+
+class PictureFinder:
+    """For one source of rows. Paths are relative to its `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._by_name: dict[str, Picture] = {}
+        self._lock = threading.Lock()
+
+    def find(self, value: Any) -> Picture:
+        """`value` is a path, bytes, a data URI, a Pillow image, or a dict that holds one of those."""
+        while isinstance(value, Mapping):
+            value = next(filter(None, map(value.get, ("bytes", "image", "path", "image_url", "url"))), None)
+        if isinstance(value, Image.Image):
+            value.save(encoded := io.BytesIO(), "TIFF" if value.mode == "CMYK" else "PNG", exif=value.getexif())
+            value = encoded.getvalue()
+        named = isinstance(value, Path) or (isinstance(value, str) and not value.startswith("data:"))
+        try:
+            return self._named(str(value).strip()) if named else self._embedded(value)
+        except UserError as error:
+            label = f"the image '{value!s:.200}'" if named else "an embedded image"
+            raise UserError(f"{label} {error}") from None
+
+    def _named(self, name: str) -> Picture:
+        if name not in self._by_name:
+            try:
+                self._by_name[name] = Picture.check(self._reader(name))
+            except OSError as error:
+                raise UserError(f"cannot be read: {error.strerror}.") from None
+        return self._by_name[name]
+
+    def _reader(self, name: str) -> Callable[[], bytes]:
+        if re.match(r"https?://", name):
+            raise UserError("is a URL, and nothing is fetched. Download it and give its path.")
+        name = name.removeprefix("file://").replace("\\", "/")
+        # Published sets keep their images beside the file, under images/, one folder up, or zipped.
+        for folder in (self._folder, self._folder / "images", self._folder.parent):
+            if os.path.isfile(path := os.path.join(folder, os.path.expanduser(name))):  # noqa: PTH111, PTH113, PTH118
+                if os.path.getsize(path) > MAX_IMAGE_BYTES:  # noqa: PTH202
+                    raise UserError(TOO_HEAVY)
+                return partial(_read_file, path)
+        for member in (name, f"images/{name}", name.removeprefix("images/")):
+            if self._archive and (info := self._archive.NameToInfo.get(member)):
+                if info.file_size > MAX_IMAGE_BYTES:
+                    raise UserError(TOO_HEAVY)
+                return partial(self._archive.read, member)
+        raise UserError(f"does not exist. Give its path from {self._folder}, or no image for a text-only question.")
+
+    def _embedded(self, value: Any) -> Picture:
+        if isinstance(value, str):
+            try:
+                value = base64.b64decode(value.partition(";base64,")[2])
+            except ValueError:
+                raise UserError("is not valid base64. Encode it again.") from None
+        if not isinstance(value, bytes | bytearray):
+            raise UserError(f"is a {type(value).__name__}. Give a path, bytes or a data URI.")
+        if len(value) > MAX_IMAGE_BYTES:
+            raise UserError(TOO_HEAVY)
+        with self._lock:
+            start = self._spool.seek(0, os.SEEK_END)
+            self._spool.write(value)
+        return Picture.check(partial(self._read_spool, start, len(value)))
+
+    def _read_spool(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._spool.seek(start)
+            return self._spool.read(size)
+
+    @cached_property
+    def _spool(self) -> IO[bytes]:
+        """Embedded images wait on disk. The usual temporary folder may be memory."""
+        spool = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        weakref.finalize(self, spool.close)
+        return spool
+
+    @cached_property
+    def _archive(self) -> ZipFile | None:
+        path = self._folder / "images.zip"
+        return ZipFile(path) if path.is_file() else None
+
+
+def _read_file(path: str) -> bytes:
+    return Path(path).read_bytes()

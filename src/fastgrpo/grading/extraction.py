@@ -1,0 +1,43 @@
+"""Finding the answers in a response. Nothing inside the think block is ever one."""
+
+import re
+
+from fastgrpo.data.question import boxes
+from fastgrpo.grading.prose import conclusions
+
+_NO_TAG = r"(?:(?!</?(?:think|answer)>).)*+"
+FORMAT = re.compile(rf"\s*+<think>\s*+(?!</think>){_NO_TAG}</think>\s*+<answer>{_NO_TAG}</answer>\s*", re.S)
+THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.S)
+BLOCK = re.compile(rf"<answer>({_NO_TAG})</answer>", re.S)
+ALTERNATIVE_BEFORE = re.compile(r"\S+\s+or[\s$]+(?:\\[(\[])?\s*$")
+ALTERNATIVE_AFTER = re.compile(r"(?:[\s$,(]|\\[)\]])*(or\s.*?)(?:\.?\s*$|\.\s)", re.M)
+
+
+def is_formatted(response: str) -> bool:
+    """r_f: one non-empty think block, then one answer block, and only whitespace around them."""
+    return FORMAT.fullmatch(response) is not None
+
+
+def candidates(response: str, strict: bool) -> list[str]:
+    """Every answer given: in answer blocks, else in boxes, else (unless `strict`) as the prose's conclusion."""
+    # A closing tag on its own ends reasoning that the prompt opened.
+    visible = THINKING.sub(" ", response).rpartition("</think>")[2]
+    if blocks := BLOCK.findall(visible):
+        found = [answer for block in blocks for answer in _boxed(block) or [block]]
+    else:
+        found = _boxed(visible) or ([] if strict else conclusions(re.sub(r"</?answer>", " ", visible)))
+    return list(dict.fromkeys(answer.strip() for answer in found if answer.strip()))
+
+
+def extract_answer(response: str) -> str | None:
+    return " | ".join(candidates(response, strict=False)) or None
+
+
+def _boxed(text: str) -> list[str]:
+    """Each box, along with an alternative that is offered right beside it."""
+    found = []
+    for start, end, content in boxes(text):
+        before = ALTERNATIVE_BEFORE.search(text[max(start - 60, 0) : start])
+        after = ALTERNATIVE_AFTER.match(text[end : end + 200])
+        found.append(f"{before[0] if before else ''}{content} {after[1] if after else ''}")
+    return found

@@ -1,0 +1,103 @@
+"""Packed scoring against transformers' own forward pass on one response at a time."""
+
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText
+
+import tiny
+from fastgrpo.policy import head
+from fastgrpo.policy.head import Distribution
+from fastgrpo.policy.learner import Learner
+from fastgrpo.policy.packing import Completion, micro_batches
+from fastgrpo.settings import SamplingSettings, SftSettings
+
+
+def completions_for(policy, lengths=(1, 7, 150, 3, 2)):
+    rng = torch.Generator().manual_seed(0)
+    return [
+        Completion(prompt, torch.randint(256, (length,), generator=rng).tolist())
+        for prompt in map(policy.prompt, tiny.mixed_questions())
+        for length in lengths
+    ]
+
+
+def plain_log_probs(model, policy, completion, temperature):
+    inputs, tokens = dict(policy.prompter.inputs(completion.prompt.question)), torch.tensor([completion.tokens])
+    for name, tail in (("input_ids", tokens), ("attention_mask", tokens**0), ("mm_token_type_ids", tokens * 0)):
+        if name in inputs:
+            inputs[name] = torch.cat([inputs[name], tail], 1)
+    logits = model(**inputs).logits[0, -tokens.shape[1] - 1 : -1] / temperature
+    logits = logits.index_fill(1, torch.tensor(policy.prompter.banned_tokens), -torch.inf)
+    return logits.log_softmax(-1).gather(1, tokens.T)[:, 0]
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, checkpointing):
+    settings = SftSettings(model="", data="", out="", train_vision=True, gradient_checkpointing=checkpointing)
+    learner = Learner(load(model(family)), settings)
+    policy, plain = learner.policy, AutoModelForImageTextToText.from_pretrained(model(family))
+    completions = completions_for(policy)
+    packed = learner.log_probs(completions, policy.distribution(SamplingSettings(temperature=0.7)))
+    expected = torch.cat([plain_log_probs(plain, policy, completion, 0.7) for completion in completions])
+    torch.testing.assert_close(packed, expected, atol=2e-5, rtol=0)
+
+    weights = torch.randn(len(packed), generator=torch.Generator().manual_seed(1)) / len(packed)
+    (packed @ weights).backward()
+    (expected @ weights).backward()
+    for name, weight in plain.named_parameters():
+        torch.testing.assert_close(learner.weights[name].grad, weight.grad, atol=1e-5, rtol=1e-4, msg=name)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_row_scores_the_same_alone_and_in_a_shuffled_batch(model, load, family):
+    policy = load(model(family))
+    completions = [completions_for(policy, [9])[index] for index in (2, 0, 1)]
+    alone = torch.cat([policy.log_probs([completion], policy.distribution()) for completion in completions])
+    torch.testing.assert_close(policy.log_probs(completions, policy.distribution()), alone, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_bf16_stays_near_fp32(model, load, family):
+    exact, quick = load(model(family)), load(model(family), precision="bf16")
+    a, b = (policy.log_probs(completions_for(policy), policy.distribution()) for policy in (exact, quick))
+    assert 0 < (a - b).abs().mean() < 0.03
+
+
+def test_the_chunked_head_equals_the_whole_one(monkeypatch):
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 64 * 20)
+    widths, adjust = [], Distribution.adjust
+    monkeypatch.setattr(Distribution, "adjust", lambda self, x, *rest: widths.append(x.shape[1]) or adjust(self, x, *rest))
+    torch.manual_seed(0)
+    hidden, weight = torch.randn(20, 8, requires_grad=True), torch.randn(300, 8, requires_grad=True)
+    targets, offsets, upstream = torch.randint(130, 299, (20,)), torch.arange(20), torch.randn(20)
+    banned = (3, *range(64, 128))  # a whole chunk among them
+    chunked = Distribution(banned, (299,), 0.7, min_new_tokens=5).log_probs(hidden, weight, targets, offsets)
+
+    forbidden = torch.zeros(20, 300, dtype=torch.bool)
+    forbidden[:, banned] = forbidden[:5, 299] = True
+    whole = (hidden @ weight.T / 0.7).masked_fill(forbidden, -torch.inf).log_softmax(-1)[offsets, targets]
+    gradients = [torch.autograd.grad(each @ upstream, (hidden, weight)) for each in (chunked, whole)]
+    torch.testing.assert_close((chunked, gradients[0]), (whole, gradients[1]), atol=1e-5, rtol=1e-5)
+    assert max(widths) == 64
+
+
+def test_micro_batches_keep_to_the_budget_and_split_no_group_that_fits(model, load):
+    policy = load(model())
+    completions = [Completion(policy.prompt(tiny.mixed_questions()[1]), [0] * 50) for _ in range(64)]
+    completions = [completion for completion in completions for _ in range(4)]
+    group = len(completions[0].prompt.ids) + 200
+    assert list(micro_batches(completions, 2 * group + 100)) == [slice(n, n + 8) for n in range(0, 256, 8)]
+    assert list(micro_batches(completions[:4], group - 1)) == [slice(0, 3), slice(3, 4)]
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl"])
+def test_a_lower_pixel_limit_gives_fewer_image_tokens(model, load, family):
+    question = tiny.Question("1", "What?", "1", (tiny.picture(tiny.noise(0, (600, 600))),))
+    counts = []
+    for max_pixels in (64 * 64, 128 * 128, 256 * 256):
+        policy = load(model(family), max_pixels=max_pixels)
+        prompt = policy.prompt(question)
+        counts.append(int((prompt.ids == policy.model.config.image_token_id).sum()))
+        assert policy.features([prompt]).shape[1] == counts[-1]
+    assert counts[0] < counts[1] < counts[2]
