@@ -41,9 +41,7 @@ def run_ours(args, out):
         return [reward(response.text) for response in group.responses]
 
     os.environ["FASTGRPO_CACHE"] = str(out / "cache")  # image complexity is computed, not remembered
-    rows = [
-        {"question": q.text, "answer": q.answer, "image": q.images[0].read()} for q in questions(args.steps)
-    ]
+    rows = [{"question": q.text, "answer": q.answer, "image": q.images[0].read()} for q in questions(args.steps)]
     fastgrpo.train(
         model=MODEL,
         data=rows,

@@ -103,14 +103,24 @@ def favour(logits):
         model.get_input_embeddings().weight[:, 0] = 5.0  # the first feature is then always large
         model.lm_head.weight[:, 0] = 0
         for token, shift in logits.items():
-            model.lm_head.weight[token if isinstance(token, int) else tokenizer.convert_tokens_to_ids(token), 0] = shift / 6
+            model.lm_head.weight[token if isinstance(token, int) else tokenizer.convert_tokens_to_ids(token), 0] = (
+                shift / 6
+            )
 
     return edit
 
 
 def classifier(folder):
     torch.manual_seed(0)
-    config = tf.ViTConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, image_size=32, num_labels=10, initializer_range=0.5)
+    config = tf.ViTConfig(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        image_size=32,
+        num_labels=10,
+        initializer_range=0.5,
+    )
     tf.ViTForImageClassification(config).save_pretrained(folder)
     tf.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
     return str(folder)
@@ -141,7 +151,10 @@ def mixed_questions():
 
 
 def rows(count):
-    return [{"question": f"Number {n}?", "answer": str(n % 2), "image": encoded(noise(n)), "solution": "Hm."} for n in range(count)]
+    return [
+        {"question": f"Number {n}?", "answer": str(n % 2), "image": encoded(noise(n)), "solution": "Hm."}
+        for n in range(count)
+    ]
 
 
 def lines(path):

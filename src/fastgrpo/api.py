@@ -13,7 +13,15 @@ from fastgrpo.errors import raise_all
 from fastgrpo.evaluation import curation
 from fastgrpo.folders import claim
 from fastgrpo.grading import extract_answer
-from fastgrpo.settings import AskSettings, CurateSettings, DataSettings, DifficultySettings, EvalSettings, SftSettings, TrainSettings
+from fastgrpo.settings import (
+    AskSettings,
+    CurateSettings,
+    DataSettings,
+    DifficultySettings,
+    EvalSettings,
+    SftSettings,
+    TrainSettings,
+)
 
 Recipe = str | Path | None
 

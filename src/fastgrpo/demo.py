@@ -16,10 +16,9 @@ from fastgrpo.training.reinforce import Reinforce
 from fastgrpo.training.warm_start import WarmStart
 
 TASK = "charts"
-PIXELS = 256 * 256  # a quarter of a tile: the labels are large, and the vision pass is the dearest part
-TRAIN_QUESTIONS, TEST_QUESTIONS = 150, 72
-WARM_START: dict[str, Any] = {"lr": 8e-5, "questions": 3}
-TRAINING: dict[str, Any] = {"lr": 6e-6, "steps": 36, "save_every": 18}
+TRAIN_QUESTIONS, TEST_QUESTIONS = 120, 60
+WARM_START: dict[str, Any] = {"lr": 1e-4, "questions": 3}
+TRAINING: dict[str, Any] = {"lr": 7e-6, "steps": 28, "save_every": 14}
 SAMPLING: dict[str, Any] = {"max_new_tokens": 128}
 
 
@@ -32,7 +31,7 @@ def run_demo(demo: DemoSettings) -> dict[str, dict[str, Any]]:
     lessons = [q if index // 3 % 3 == 0 else replace(q, solutions=q.solutions[:1]) for index, q in enumerate(train)]
 
     def stage(name: str, model: object, split: str, limit: int) -> dict[str, Any]:
-        data = {"data": f"builtin:{TASK}/{split}/{demo.seed}", "limit": limit, "max_pixels": PIXELS}
+        data = {"data": f"builtin:{TASK}/{split}/{demo.seed}", "limit": limit}
         return dict(demo) | data | {"model": str(model), "out": demo.out / name}
 
     def evaluate(name: str, model: object) -> dict[str, Any]:

@@ -80,9 +80,7 @@ class ModelSettings(Settings):
     )  # fmt: skip
     max_prompt_tokens: int = setting(4096, "longest prompt, image tokens included", ge=1)
     device: str = setting("auto", "a torch device; auto takes a CUDA GPU if there is one")
-    precision: Precision = setting(
-        "auto", "of matrix products; auto takes bf16 where the hardware has it"
-    )
+    precision: Precision = setting("auto", "of matrix products; auto takes bf16 where the hardware has it")
     feature_cache_mb: int = setting(1024, "host memory for a frozen vision encoder's outputs", ge=0)
     seed: int = setting(0, "decides the order of questions and every sample", ge=0, lt=2**63)
 
@@ -136,8 +134,8 @@ class MethodSettings(ComplexitySettings):
     )
     drop_easy: float = setting(0.25, "a schedule drops as Easy an S_ext up to this", ge=0, le=1)
     drop_hard: float = setting(0.75, "a schedule drops as Hard an S_ext from this", ge=0, le=1)
-    length_reward: Literal["fast", "kimi", "cosine", "dast", "pilot-lengthy", "pilot-short", "none"] = (
-        setting("fast", "the thinking reward r_t, or a baseline in its place")
+    length_reward: Literal["fast", "kimi", "cosine", "dast", "pilot-lengthy", "pilot-short", "none"] = setting(
+        "fast", "the thinking reward r_t, or a baseline in its place"
     )
     length_weight: float = setting(0.5, "weight of the length reward", ge=0)
     format_weight: float = setting(0.5, "weight of the format reward", ge=0)

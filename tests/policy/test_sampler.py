@@ -1,8 +1,8 @@
 import pytest
+import tiny
 import torch
 from transformers import AutoModelForImageTextToText
 
-import tiny
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.packing import Completion

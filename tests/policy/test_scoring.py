@@ -1,10 +1,10 @@
 """Packed scoring against transformers' own forward pass on one response at a time."""
 
 import pytest
+import tiny
 import torch
 from transformers import AutoModelForImageTextToText
 
-import tiny
 from fastgrpo.policy import head
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.learner import Learner
@@ -67,7 +67,9 @@ def test_bf16_stays_near_fp32(model, load, family):
 def test_the_chunked_head_equals_the_whole_one(monkeypatch):
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 64 * 20)
     widths, adjust = [], Distribution.adjust
-    monkeypatch.setattr(Distribution, "adjust", lambda self, x, *rest: widths.append(x.shape[1]) or adjust(self, x, *rest))
+    monkeypatch.setattr(
+        Distribution, "adjust", lambda self, x, *rest: widths.append(x.shape[1]) or adjust(self, x, *rest)
+    )
     torch.manual_seed(0)
     hidden, weight = torch.randn(20, 8, requires_grad=True), torch.randn(300, 8, requires_grad=True)
     targets, offsets, upstream = torch.randint(130, 299, (20,)), torch.arange(20), torch.randn(20)

@@ -1,15 +1,14 @@
 """Whole runs, through the Python interface."""
 
-import os
 from statistics import fmean
 
 import pytest
+import tiny
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 
 import fastgrpo
-import tiny
 from fastgrpo import UserError
 from fastgrpo.training.step import FastGrpo
 
@@ -22,7 +21,9 @@ def test_training_learns_to_be_right_and_brief(options, warm_model):
     rows = [row | {"answer": "1"} for row in tiny.rows(6)]
     fastgrpo.train(**options | {"model": warm_model, "data": rows, "steps": 30, "rollouts": 8, "schedule": "none"})
     rows = metrics(options["out"])
-    start, end = ({key: fmean(row[key] for row in part) for key in ("accuracy", "length")} for part in (rows[:3], rows[-3:]))
+    start, end = (
+        {key: fmean(row[key] for row in part) for key in ("accuracy", "length")} for part in (rows[:3], rows[-3:])
+    )
     assert start["accuracy"] < 0.7 < 0.9 < end["accuracy"]
     assert end["length"] < 0.9 * start["length"]
 
@@ -60,7 +61,9 @@ def test_a_resumed_run_equals_an_unbroken_one(options, warm_model, tmp_path, mon
     step = FastGrpo.step
     for fatal in (4, 6):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(FastGrpo, "step", lambda s, q, n, *rest, fatal=fatal: 1 / (n - fatal) and step(s, q, n, *rest))
+            patch.setattr(
+                FastGrpo, "step", lambda s, q, n, *rest, fatal=fatal: 1 / (n - fatal) and step(s, q, n, *rest)
+            )
             fastgrpo.train(**run)
         partial = run["out"] / "checkpoints/.step-000006.partial"  # as a kill during a save leaves it
         partial.mkdir()
@@ -71,7 +74,7 @@ def test_a_resumed_run_equals_an_unbroken_one(options, warm_model, tmp_path, mon
     assert metrics(run["out"]) == metrics(tmp_path / "whole")
     assert any(row["kl"] for row in metrics(run["out"])[4:])
     torch.testing.assert_close(*(load_file(f / "model.safetensors") for f in (resumed, whole)), atol=0, rtol=0)
-    assert os.listdir(run["out"] / "checkpoints") == ["step-000006"]
+    assert [path.name for path in (run["out"] / "checkpoints").iterdir()] == ["step-000006"]
 
 
 def test_a_folder_is_resumed_only_by_the_same_job(options, warm_model):
@@ -116,7 +119,10 @@ def test_a_model_without_the_format_is_noticed_at_once_and_goes_on(options, capl
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl"])
 def test_tiny_and_thin_images_train(options, model, family):
-    rows = [{"question": "What?", "answer": "1", "image": Image.new("RGB", size, "red")} for size in ((1, 1), (3000, 10), (1, 900))]
+    rows = [
+        {"question": "What?", "answer": "1", "image": Image.new("RGB", size, "red")}
+        for size in ((1, 1), (3000, 10), (1, 900))
+    ]
     run = {"model": model(family), "data": rows, "questions": 3, "steps": 1, "reward": tiny.varied}
     fastgrpo.train(**options | run)
     assert metrics(options["out"])[0]["grad_norm"] > 0
@@ -136,9 +142,13 @@ def test_prompts_that_cannot_be_taken_are_refused_by_row(options):
 
 
 def test_several_rewards_are_weighted_and_logged(options, tmp_path):
-    (tmp_path / "own.py").write_text("def bonus(group):\n    return [group.question.columns['bonus'] * r.length for r in group.responses]\n")
+    (tmp_path / "own.py").write_text(
+        "def bonus(group):\n    return [group.question.columns['bonus'] * r.length for r in group.responses]\n"
+    )
     rows = [row | {"bonus": 0.5} for row in tiny.rows(2)]
-    fastgrpo.train(**options | {"data": rows, "method": "grpo", "reward": [f"{tmp_path}/own.py:bonus:0.1", (tiny.varied, -2)]})
+    fastgrpo.train(
+        **options | {"data": rows, "method": "grpo", "reward": [f"{tmp_path}/own.py:bonus:0.1", (tiny.varied, -2)]}
+    )
     row = metrics(options["out"])[0]
     assert row["reward_bonus"] == row["length"] / 2
     assert row["reward"] == pytest.approx(0.1 * row["reward_bonus"] - 2 * row["reward_varied"])

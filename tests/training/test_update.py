@@ -1,13 +1,13 @@
 """The update on fixed rollouts."""
 
 import pytest
+import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import fastgrpo
-import tiny
 from fastgrpo.data.reading import read_questions
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.loading import load_policy
@@ -17,7 +17,7 @@ from fastgrpo.training.custom_rewards import load_rewards
 from fastgrpo.training.step import FastGrpo
 
 # Placeholders and padding get no mass, so that masking them makes no difference to TRL, which does not.
-UNEVEN = tiny.favour({tiny.STOP: 4.0, tiny.SECOND_STOP: -40, "<image>": -40} | dict.fromkeys(range(282, 320), -40))
+UNMASKED = {tiny.SECOND_STOP: -40, "<image>": -40} | dict.fromkeys(range(282, 320), -40)
 
 
 def nudge(model):
@@ -33,7 +33,9 @@ def one_step(options, **overrides):
     settings = TrainSettings(**options | {"method": "grpo", "max_grad_norm": 1e9} | overrides)
     learner, gradient = Learner(load_policy(settings), settings, needs_reference=True), {}
     nudge(learner.policy.model)
-    learner.optimizer.register_step_pre_hook(lambda *_: gradient.update({n: w.grad.clone() for n, w in learner.weights.items()}))
+    learner.optimizer.register_step_pre_hook(
+        lambda *_: gradient.update({n: w.grad.clone() for n, w in learner.weights.items()})
+    )
     method = FastGrpo(learner, settings, {}, load_rewards([tiny.varied]))
     return method.step(read_questions(settings)[:2], 1, 0.0, Stopwatch()), gradient
 
@@ -42,17 +44,18 @@ def flat(gradient):
     return torch.cat([gradient[name].flatten() for name in sorted(gradient)])
 
 
-@pytest.mark.parametrize(("temperature", "beta"), [(1.0, 0.01), (0.7, 5.0), (0.05, 0.01)])
-def test_plain_grpo_has_the_loss_and_gradient_of_trl(options, tmp_path, monkeypatch, temperature, beta):
+@pytest.mark.parametrize(("temperature", "beta", "stop"), [(1.0, 0.01, 4), (0.7, 5.0, 4), (1.0, 0.01, 9)])
+def test_plain_grpo_has_the_loss_and_gradient_of_trl(options, tmp_path, monkeypatch, temperature, beta, stop):
     from datasets import Dataset
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    # Near greedy, the responses repeat, and we score each only once.
-    folder = tiny.build("idefics3", tmp_path / "model", edit=UNEVEN)
-    step, ours = one_step(options, model=folder, temperature=temperature, beta=beta, min_new_tokens=0)
+    folder = tiny.build("idefics3", tmp_path / "model", edit=tiny.favour(UNMASKED | {tiny.STOP: stop}))
+    step, ours = one_step(options, model=folder, temperature=temperature, beta=beta)
     rollouts = [list(response.tokens) for group in step.groups for response in group.responses]
-    assert len(set(map(tuple, rollouts))) < 8 if temperature < 0.1 else len(set(map(len, rollouts))) > 3
+    assert len(set(map(len, rollouts))) > 1
+    if stop == 9:  # so quick to stop that responses repeat, and we score each only once
+        assert any(len({tuple(r.tokens) for r in group.responses}) < 4 for group in step.groups)
 
     theirs = {}
 
@@ -98,7 +101,11 @@ def test_plain_grpo_has_the_loss_and_gradient_of_trl(options, tmp_path, monkeypa
 
 
 def test_the_gradient_does_not_depend_on_the_micro_batches(options, tmp_path, monkeypatch):
-    folder, passes, log_probs = tiny.build("idefics3", tmp_path / "model", edit=tiny.favour({tiny.STOP: 1.5})), [], Learner.log_probs
+    folder, passes, log_probs = (
+        tiny.build("idefics3", tmp_path / "model", edit=tiny.favour({tiny.STOP: 1.5})),
+        [],
+        Learner.log_probs,
+    )
     monkeypatch.setattr(Learner, "log_probs", lambda *args: passes.append(1) or log_probs(*args))
     gradients, counts = [], []
     for budget in (10_000, 700, 1):
@@ -118,7 +125,7 @@ def test_small_updates_to_a_bf16_checkpoint_are_not_rounded_away(options, tmp_pa
     for precision in ("fp32", "bf16"):
         run = options | {"model": folder, "out": tmp_path / precision, "precision": precision, "max_new_tokens": 8}
         trained = fastgrpo.train(**run | {"steps": 20, "lr": 1e-6, "method": "grpo", "reward": tiny.varied})
-        moved.append((flat(weights(trained)) - flat(weights(folder))).norm())
+        moved.append((flat(weights(trained)) - flat(weights(folder))).norm().item())
     assert moved[0] > 1e-4 and moved[1] == pytest.approx(moved[0], rel=0.1)
 
 
@@ -157,15 +164,30 @@ def test_the_export_is_the_trained_model_in_plain_transformers(options, lora_ran
 
     from fastgrpo.policy.packing import Completion
 
-    trained = learner.policy.log_probs([Completion(group.prompt, [token]) for token in (5, 6)], learner.policy.distribution())
+    trained = learner.policy.log_probs(
+        [Completion(group.prompt, [token]) for token in (5, 6)], learner.policy.distribution()
+    )
     learner.export(settings.out)
     processor = AutoProcessor.from_pretrained(settings.out, local_files_only=True)
-    turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question.prompt().removeprefix("<image>")}]}
-    inputs = processor(text=processor.apply_chat_template([turn], add_generation_prompt=True), images=[question.images[0].open()], return_tensors="pt")
+    turn = {
+        "role": "user",
+        "content": [{"type": "image"}, {"type": "text", "text": question.prompt().removeprefix("<image>")}],
+    }
+    inputs = processor(
+        text=processor.apply_chat_template([turn], add_generation_prompt=True),
+        images=[question.images[0].open()],
+        return_tensors="pt",
+    )
     assert torch.equal(inputs["input_ids"][0], group.prompt.ids)
-    gaps = [-AutoModelForImageTextToText.from_pretrained(folder)(**inputs).logits[0, -1, 5:7].diff().item() for folder in (settings.out, settings.model)]
+    gaps = [
+        -AutoModelForImageTextToText.from_pretrained(folder)(**inputs).logits[0, -1, 5:7].diff().item()
+        for folder in (settings.out, settings.model)
+    ]
     assert gaps[0] == pytest.approx((trained[0] - trained[1]).item(), abs=1e-5) and abs(gaps[0] - gaps[1]) > 1e-3
-    assert load_policy(TrainSettings(**options | {"model": settings.out, "max_pixels": None})).prompter.max_pixels == 64 * 64
+    assert (
+        load_policy(TrainSettings(**options | {"model": settings.out, "max_pixels": None})).prompter.max_pixels
+        == 64 * 64
+    )
 
 
 def test_a_step_with_no_finite_gradient_is_skipped_and_counted(options, monkeypatch, caplog):

@@ -11,7 +11,18 @@ NAMES = {
     "id": ("id", "qid", "pid", "question_id", "sample_index"),
     "question": ("question", "problem", "prompt", "query", "question_text", "query_wo"),
     "answer": ("answer", "ground_truth", "reward_model", "correct_answer", "final_answer"),
-    "images": ("decoded_image", "images", "image", "image_path", "image_file", "file_name", "filename", "imagename", "photo", "picture"),
+    "images": (
+        "decoded_image",
+        "images",
+        "image",
+        "image_path",
+        "image_file",
+        "file_name",
+        "filename",
+        "imagename",
+        "photo",
+        "picture",
+    ),
     "choices": ("choices", "options", "option"),
     "unit": ("unit",),
     "solution": ("solution",),
@@ -39,7 +50,9 @@ class Columns:
             self._mapped[role] = name
         taken = {spelling(name) for name in self._mapped.values()}
         for role, names in NAMES.items():
-            self._names[role] = (self._mapped[role],) if role in self._mapped else tuple(n for n in names if spelling(n) not in taken)
+            self._names[role] = (
+                (self._mapped[role],) if role in self._mapped else tuple(n for n in names if spelling(n) not in taken)
+            )
         self.find = lru_cache(maxsize=256)(self._find)
 
     def _find(self, header: tuple[str, ...]) -> Mapping[str, list[str]]:

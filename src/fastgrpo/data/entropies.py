@@ -3,6 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
 from typing import Any
@@ -15,12 +16,15 @@ from fastgrpo.errors import reading_model
 from fastgrpo.folders import cache_folder, model_digest
 from fastgrpo.progress import log, track
 
-BATCH = 8
+BATCH = 16
 
 
 def texture(pictures: Sequence[Picture]) -> list[float]:
     """E_g / ln 4096 for each picture."""
-    return _cached("texture", "", pictures, lambda batch: [texture_entropy(p.open()) for p in batch])
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return _cached(
+            "texture", "", pictures, lambda batch: list(pool.map(lambda p: texture_entropy(p.open()), batch))
+        )
 
 
 def semantic(pictures: Sequence[Picture], classifier: str, device: torch.device) -> list[float]:
@@ -61,5 +65,7 @@ def _cached(
             fresh = {picture.digest: value for picture, value in zip(batch, compute(batch), strict=True)}
             known |= fresh
             with db:
-                db.executemany("REPLACE INTO entropy VALUES (?, ?, ?, ?)", [(kind, model, *row) for row in fresh.items()])
+                db.executemany(
+                    "REPLACE INTO entropy VALUES (?, ?, ?, ?)", [(kind, model, *row) for row in fresh.items()]
+                )
     return [known[picture.digest] for picture in pictures]

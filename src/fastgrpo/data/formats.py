@@ -50,7 +50,10 @@ def read_json_lines(path: Path, columns: Columns) -> Rows:
                 except (ValueError, RecursionError) as error:
                     if line.lstrip().startswith("[") and number == 1:
                         break
-                    yield f"line {number}", UserError(f"is not JSON ({getattr(error, 'msg', error)}). Put one object on each line.")
+                    yield (
+                        f"line {number}",
+                        UserError(f"is not JSON ({getattr(error, 'msg', error)}). Put one object on each line."),
+                    )
         else:
             return
     yield from read_json(path, columns)
@@ -68,7 +71,9 @@ def read_json(path: Path, columns: Columns) -> Rows:
             return
         raise UserError(f"line {error.lineno} is not JSON ({error.msg}). Correct it.") from None
     if isinstance(document, dict):
-        lists = [value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+        lists = [
+            value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
         if columns.is_header(document):
             document = [document]
         elif len(lists) == 1:
@@ -97,11 +102,15 @@ def read_csv(path: Path, columns: Columns) -> Rows:
         file.seek(0)
         # Only the separator is taken from it: here backslashes are LaTeX, and apostrophes are primes.
         # Strict, because an unclosed quote would swallow the rows after it.
-        reader = csv.reader(_lines(file), delimiter=(dialect and dialect.delimiter) or ",", skipinitialspace=True, strict=True)
+        reader = csv.reader(
+            _lines(file), delimiter=(dialect and dialect.delimiter) or ",", skipinitialspace=True, strict=True
+        )
         try:
             yield from _table(reader, columns)
         except csv.Error as error:
-            raise UserError(f"line {reader.line_num} has a misplaced quote ({error}). Double each quote inside a quoted cell.") from None
+            raise UserError(
+                f"line {reader.line_num} has a misplaced quote ({error}). Double each quote inside a quoted cell."
+            ) from None
 
 
 def read_workbook(path: Path, columns: Columns) -> Rows:
@@ -146,7 +155,9 @@ def _text(path: Path) -> IO[str]:
     sample = raw.read(SAMPLE)
     raw.seek(0)
     whole_lines = sample if len(sample) < SAMPLE else sample[: sample.rfind(b"\n") // 2 * 2 or SAMPLE]
-    guess = from_bytes(whole_lines, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"], threshold=1.0).best()
+    guess = from_bytes(
+        whole_lines, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"], threshold=1.0
+    ).best()
     encoding = guess.encoding if guess and guess.encoding != "utf_8" else "utf-8-sig"
     return io.TextIOWrapper(raw, encoding, newline="")
 
@@ -154,7 +165,9 @@ def _text(path: Path) -> IO[str]:
 def _lines(file: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
-            raise UserError(f"line {number} has over {MAX_ROW_CHARACTERS:,} characters. Keep images in files of their own.")
+            raise UserError(
+                f"line {number} has over {MAX_ROW_CHARACTERS:,} characters. Keep images in files of their own."
+            )
         yield line
 
 
@@ -167,7 +180,12 @@ def _table(rows: Iterable[Sequence[str]], columns: Columns) -> Rows:
         if not header and columns.is_header(cells):
             header = cells
             names = [spelling(name) for name in header if name]
-            if doubled := [name for ours in columns.find(tuple(header)).values() for name in ours if names.count(spelling(name)) > 1]:
+            if doubled := [
+                name
+                for ours in columns.find(tuple(header)).values()
+                for name in ours
+                if names.count(spelling(name)) > 1
+            ]:
                 raise UserError(f"{place} names the column '{doubled[0]}' twice. Rename one.")
         elif not header:
             above.append(cells)
@@ -175,16 +193,27 @@ def _table(rows: Iterable[Sequence[str]], columns: Columns) -> Rows:
                 break
         elif any(cells) and cells != header:
             if any(cells[len(header) :]):
-                yield place, UserError(f"has {len(cells)} cells under {len(header)} columns. Quote the cell that holds the separator.")
+                yield (
+                    place,
+                    UserError(
+                        f"has {len(cells)} cells under {len(header)} columns. Quote the cell that holds the separator."
+                    ),
+                )
             else:
-                yield place, {name: cell for name, cell in zip(header, cells + [""] * len(header), strict=False) if name}
+                yield (
+                    place,
+                    {name: cell for name, cell in zip(header, cells + [""] * len(header), strict=False) if name},
+                )
     if not header:
         raise _no_header(above)
 
 
 def _no_header(first: Sequence[Any]) -> UserError:
     start = f" It starts with {first[0]!r:.200}." if first else ""
-    return UserError(f"no row names its columns.{start} Call them question and answer, or use --columns question=COLUMN --columns answer=COLUMN.")
+    return UserError(
+        f"no row names its columns.{start} Call them question and answer, "
+        "or use --columns question=COLUMN --columns answer=COLUMN."
+    )
 
 
 def _shown(value: Any, number_format: str) -> str:
@@ -192,7 +221,9 @@ def _shown(value: Any, number_format: str) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float | datetime.time | datetime.datetime):
         return "" if value is None else str(value)
     if isinstance(value, datetime.time):
-        return value.strftime("%I:%M %p" if "AM/PM" in number_format else "%H:%M:%S" if value.second else "%H:%M").removeprefix("0")
+        return value.strftime(
+            "%I:%M %p" if "AM/PM" in number_format else "%H:%M:%S" if value.second else "%H:%M"
+        ).removeprefix("0")
     if isinstance(value, datetime.datetime):
         # A spreadsheet turns a typed 1/2 into a day without a year.
         return DAY_WITHOUT_YEAR if "y" not in number_format.lower() else value.isoformat(" ").removesuffix(" 00:00:00")

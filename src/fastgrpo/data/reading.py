@@ -36,7 +36,9 @@ def read_questions(settings: DataSettings) -> list[Question]:
 def read_rows(settings: DataSettings, convert: Callable[[Row], T]) -> list[T]:
     """For rows that are not questions."""
     problems: list[str] = []
-    rows = [each for source in settings.data for each in _read(source, settings, lambda row, *_: convert(row), problems)]
+    rows = [
+        each for source in settings.data for each in _read(source, settings, lambda row, *_: convert(row), problems)
+    ]
     raise_all(problems)
     return rows
 
@@ -55,7 +57,7 @@ def _read(
 ) -> Iterator[T]:
     columns, count, known = Columns(settings.columns), 0, len(problems)
     for table in tables(source, columns):
-        finder, seen = PictureFinder(table.folder), set()
+        finder, seen = PictureFinder(table.folder), set[str]()
         try:
             for place, cells in track(islice(table.rows, settings.limit and settings.limit - count), "checking rows"):
                 count += 1
@@ -75,7 +77,11 @@ def _read(
             problems.append(f"{table.name}: cannot be read as text after row {count}. Save it as UTF-8.")
         except (OSError, ValueError, EOFError, KeyError, BadZipFile, RecursionError) as error:
             problems.append(f"{table.name}: cannot be read ({error}). Check that it is whole, and what its name says.")
-        problems += [f"{table.name}: --columns names '{name}', but it has {sorted(seen)}." for name in columns.unmatched(seen) if seen]
+        problems += [
+            f"{table.name}: --columns names '{name}', but it has {sorted(seen)}."
+            for name in columns.unmatched(seen)
+            if seen
+        ]
     if not count and len(problems) == known:
         problems.append(f"{source!s:.200} has no rows.")
 
@@ -83,6 +89,9 @@ def _read(
 def _built_in(source: str, limit: int | None) -> Iterator[Question]:
     found = re.fullmatch(rf"builtin:({'|'.join(tasks.TASKS)})(?:/(train|test)(?:/(\d+))?)?", source)
     if not found:
-        raise UserError(f"{source}: write builtin:TASK/SPLIT/SEED, where TASK is one of {', '.join(tasks.TASKS)} and SPLIT is train or test.")
+        raise UserError(
+            f"{source}: write builtin:TASK/SPLIT/SEED, "
+            f"where TASK is one of {', '.join(tasks.TASKS)} and SPLIT is train or test."
+        )
     split = found[2] or "train"
     return islice(tasks.generate(found[1], split, int(found[3] or 0)), limit or tasks.SPLIT_SIZES[split])

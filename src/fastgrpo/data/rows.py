@@ -60,16 +60,24 @@ class Row:
         if SPREADSHEET_ERROR.fullmatch(answer):
             raise UserError(f"the answer is the spreadsheet error {answer}. Correct the formula.")
         if answer == DAY_WITHOUT_YEAR:
-            raise UserError("the spreadsheet has turned the answer into a date. Format the column as text, and retype it.")
+            raise UserError(
+                "the spreadsheet has turned the answer into a date. Format the column as text, and retype it."
+            )
         return answer
 
     def choices(self) -> tuple[str, ...]:
         value = _listed(self.get("choices"))
         if isinstance(value, str):  # "A. 3; B. 4", or options set apart by bars, lines or semicolons
             labelled = re.match(r"\(?A[).:]", value)
-            separator = r"[;,|\s]+(?=\(?[B-Z][).:] ?\S)" if labelled else next((s for s in (r"\|", "\n", ";") if re.search(s, value)), r", ")
+            separator = (
+                r"[;,|\s]+(?=\(?[B-Z][).:] ?\S)"
+                if labelled
+                else next((s for s in (r"\|", "\n", ";") if re.search(s, value)), r", ")
+            )
             value = re.split(separator, value)
-        options = [_text(option, "choice") or "" for option in (value.values() if isinstance(value, Mapping) else value or ())]
+        options = [
+            _text(option, "choice") or "" for option in (value.values() if isinstance(value, Mapping) else value or ())
+        ]
         if len(options) > len(ascii_uppercase):
             raise UserError(f"has {len(options)} choices. Keep at most {len(ascii_uppercase)}.")
         if len(options) == 1:
@@ -88,11 +96,15 @@ class Row:
             named = isinstance(value, str | Path) and IMAGE_NAME.match(str(value))
             held = isinstance(value, bytes | Image.Image) or (isinstance(value, Mapping) and "bytes" in value)
             if (named or held) and not any(name in names for names in self.names.values()):
-                raise UserError(f"'{name}' seems to hold an image. Pass --columns 'images={name}', or remove the column.")
+                raise UserError(
+                    f"'{name}' seems to hold an image. Pass --columns 'images={name}', or remove the column."
+                )
 
     def images(self) -> list[Any]:
         numbered = [name for name in self.names["images"] if spelling(name)[-1].isdigit()]
-        value = [self.cells[name] for name in numbered] if numbered == self.names["images"] else _listed(self.get("images"))
+        value = (
+            [self.cells[name] for name in numbered] if numbered == self.names["images"] else _listed(self.get("images"))
+        )
         if isinstance(value, str) and not value.startswith("data:"):
             value = re.split(r"(?i)(?:(?<=\.\w{3})|(?<=\.jpeg|\.webp|\.tiff))\s*[;,|\n]\s*", value)
         return [image for image in (value if isinstance(value, list | tuple) else [value]) if not _blank(image)]

@@ -83,7 +83,9 @@ def _hub(name: str, config: str | None, split: str, columns: Columns) -> Iterato
 
 def _names_files(dataset: Any, columns: Columns) -> bool:
     names = columns.find(tuple(dataset.column_names))["images"][:1]
-    return any("string" in str(dataset.features[name]) and "binary" not in str(dataset.features[name]) for name in names)
+    return any(
+        "string" in str(dataset.features[name]) and "binary" not in str(dataset.features[name]) for name in names
+    )
 
 
 def _hub_archive(name: str) -> Path:

@@ -99,5 +99,7 @@ def _terse(items: list[tuple[str, int]]) -> str:
 
 def _wordy(task: Task, items: list[tuple[str, int]]) -> str:
     values = [value for _, value in items]
-    sums = [f"{so_far} + {value} = {so_far + value}." for so_far, value in zip(accumulate(values), values[1:], strict=False)]
+    sums = [
+        f"{so_far} + {value} = {so_far + value}." for so_far, value in zip(accumulate(values), values[1:], strict=False)
+    ]
     return " ".join([task.look, *(task.fact.format(*item) for item in items), *sums])

@@ -26,7 +26,10 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
     if settings.out.exists() and not folder.exists():
         raise UserError(f"{settings.out} already exists. Choose another --out.")
     looks = _appearances([*questions, *test])
-    distinct = list({_identity(q, looks): q for q in reversed(questions)}.values())[::-1]
+    first: dict[object, Question] = {}
+    for question in questions:
+        first.setdefault(_identity(question, looks), question)
+    distinct = list(first.values())
     checkable = [q for q in distinct if is_checkable(q.answer, q.choices)]
     in_test = {_identity(q, looks) for q in test}
     unseen = [q for q in checkable if _identity(q, looks) not in in_test]
@@ -41,7 +44,9 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
 
         score(lambda: load_policy(settings, unseen), unseen, sampling)
         passes = Counter(row["row"] for row in read_lines(folder / "responses.jsonl") if row["correct"])
-        kept = [(q, passes[row] / settings.rollouts) for row, q in enumerate(unseen) if 0 < passes[row] < settings.rollouts]
+        kept = [
+            (q, passes[row] / settings.rollouts) for row, q in enumerate(unseen) if 0 < passes[row] < settings.rollouts
+        ]
         rows = (_row(question, rate, folder) for question, rate in kept)
         write_text(settings.out, "".join(json.dumps(row, default=str) + "\n" for row in rows))
 

@@ -34,7 +34,10 @@ WORD = re.compile(rf"(?<![\\a-zA-Z])(?![a-z]?(?:{'|'.join(FUNCTIONS)}))(?:[a-zA-
 SPELLINGS = [
     (re.compile(r"\\frac\s*(\d)"), r"\\frac{\1}"),
     (re.compile(r"(\\frac\s*\{[^{}]*\})\s*(\d)"), r"\1{\2}"),
-    (re.compile(r"(?<![\d.^/_])(\d+)(?: (\d+)/(\d+)|\s*\\frac\s*\{\s*(\d+)\s*\}\s*\{\s*(\d+)\s*\})(?!\s*[\\\w])"), r"(\1+\2\4/\3\5)"),
+    (
+        re.compile(r"(?<![\d.^/_])(\d+)(?: (\d+)/(\d+)|\s*\\frac\s*\{\s*(\d+)\s*\}\s*\{\s*(\d+)\s*\})(?!\s*[\\\w])"),
+        r"(\1+\2\4/\3\5)",
+    ),
     (re.compile(r"(?<=\d) ?x ?(?=10\^)"), "*"),
 ]
 

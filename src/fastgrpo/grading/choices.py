@@ -11,9 +11,14 @@ from fastgrpo.grading.quantities import read_quantity
 
 WORD_FOR_OPTION = re.compile(r"^(?:the )?(?:option|choice|letter)s?:? (?=\(?[A-Za-z]\b)", re.I)
 LETTERS = re.compile(r"[(\[]?[A-Za-z][)\]]?(?:(?:,? and |[,;&\n ] ?)[(\[]?[A-Z][)\]]?)*")
-LETTER_FIRST = re.compile(r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Z])(?=[).:,]| -| [^a-z]| (?:is|because)\b)|([a-z])(?=\)))[).:,]? ?(?:- )?(.*)", re.S)
+LETTER_FIRST = re.compile(
+    r"(?:[(\[] ?([A-Za-z]) ?[)\]]|([A-Z])(?=[).:,]| -| [^a-z]| (?:is|because)\b)|([a-z])(?=\)))[).:,]? ?(?:- )?(.*)",
+    re.S,
+)
 LETTER_LAST = re.compile(r"(.+?),? \((?:option |choice )?([A-Z])\)", re.I)
-ANOTHER_LETTER = re.compile(r"^(?:or|and)\b|\b(?:or|and|[Oo]ption) \(?[A-Z]\b(?! [a-z])|^\(?[A-Z](?:$|[).:,])|(?<![\w])\(([A-Z])\)")
+ANOTHER_LETTER = re.compile(
+    r"^(?:or|and)\b|\b(?:or|and|[Oo]ption) \(?[A-Z]\b(?! [a-z])|^\(?[A-Z](?:$|[).:,])|(?<![\w])\(([A-Z])\)"
+)
 
 
 def picks(text: str, choices: Sequence[str]) -> frozenset[int]:
@@ -39,6 +44,11 @@ def picks(text: str, choices: Sequence[str]) -> frozenset[int]:
         return _by_value(text, choices)
     named_option = _by_letter(letter, choices)
     return named_option if _consistent(rest, named_option, choices) else frozenset()
+
+
+def names_letter(text: str, choices: Sequence[str]) -> bool:
+    """Whether `text` is settled as it stands: it names an option, or opens with a letter."""
+    return bool(picks(text, choices) or LETTER_FIRST.fullmatch(WORD_FOR_OPTION.sub("", text)))
 
 
 def _consistent(rest: str, option: frozenset[int], choices: Sequence[str]) -> bool:

@@ -10,7 +10,9 @@ from fastgrpo.grading.units import Unit
 from fastgrpo.grading.words import spell_numbers
 
 YES_OR_NO = {"yes": True, "true": True, "no": False, "false": False}
-CLOCK = re.compile(r"([01]?\d|2[0-4])(?::([0-5]\d)(?::00)?|(?= ?(?:[ap]\.? ?m|o'? ?clock)))(?: ?o'? ?clock)? ?(?:([ap])\.? ?m\.?)?")
+CLOCK = re.compile(
+    r"([01]?\d|2[0-4])(?::([0-5]\d)(?::00)?|(?= ?(?:[ap]\.? ?m|o'? ?clock)))(?: ?o'? ?clock)? ?(?:([ap])\.? ?m\.?)?"
+)
 SPOKEN_CLOCK = re.compile(r"(?:a )?(half|quarter|\d+)(?: minutes)? (past|to) (\d+)(.*)")
 NAME = re.compile(r"(?:m ?)?(?:\\[a-z]+ ?\{? ?\w* ?\}?|[^\W\d][\w' ]*)(?:_\{[^{}]*\}|\([a-z]\))?")
 RANGE = re.compile(r"(?:([^<>=]+?) ?(<=?) ?)?\b[a-zA-Z]\b(?: ?(<=?) ?([^<>=]+))?")
@@ -33,7 +35,8 @@ def equivalent(given: str, wanted: str, unit: Unit | None = None) -> str | None:
         return _same_ratio(given, wanted)
     a, b = read_quantity(given), read_quantity(wanted)
     if a and b and unit and a.unit and not b.unit:
-        b = replace(b, unit=unit)
+        # The row's unit is a hint to the solver, so "minutes" will do for its "minutes per day".
+        b = replace(b, unit=a.unit if a.unit == unit.numerator else unit)
     return same_quantity(a, b) if a and b else None
 
 
@@ -53,7 +56,11 @@ def _clock(text: str) -> set[int] | None:
     if not (found := CLOCK.fullmatch(text)):
         return None
     hour, minute = int(found[1]), int(found[2] or 0) + shift
-    hours = [hour] if not 1 <= hour <= 12 else [hour % 12 + late for late, half in ((0, "a"), (12, "p")) if found[3] in (None, half)]
+    hours = (
+        [hour]
+        if not 1 <= hour <= 12
+        else [hour % 12 + late for late, half in ((0, "a"), (12, "p")) if found[3] in (None, half)]
+    )
     return {(hour * 60 + minute) % 1440 for hour in hours}
 
 
@@ -72,12 +79,14 @@ def _collection(text: str) -> _Collection | None:
             return None
         # Roots come in any order. Three or more plain items may be a ranking.
         return _Collection(items, ordered=len(items) > 2 and not re.search(r" or | and |=|\\cup", text))
-    if found := re.fullmatch(r"\\?\{(.*?)\\?\}", text):
-        if len(items := _split(found[1])) > 1 or text.startswith("\\"):
-            return _Collection(items, ordered=False)
+    found = re.fullmatch(r"\\?\{(.*?)\\?\}", text)
+    if found and (len(items := _split(found[1])) > 1 or text.startswith("\\")):
+        return _Collection(items, ordered=False)
     if found := re.fullmatch(r"([(\[])(.*,.*)([)\]])", text):
         items = _split(found[2])
-        return _Collection(items if len(items) > 1 else [item.strip() for item in found[2].split(",")], found[1] + found[3])
+        return _Collection(
+            items if len(items) > 1 else [item.strip() for item in found[2].split(",")], found[1] + found[3]
+        )
     if text.count("±") == 1:
         return _Collection([text.replace("±", sign) for sign in "+-"], ordered=False)
     return _range(text)

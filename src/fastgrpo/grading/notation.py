@@ -9,7 +9,7 @@ SYMBOLS = str.maketrans(
         **dict.fromkeys("−–—‐‑", "-"),
         **dict.fromkeys("×·⋅∙", "*"),
         **dict.fromkeys("÷⁄∕", "/"),
-        **dict.fromkeys("“”`\"", ""),
+        **dict.fromkeys('“”`"', ""),
         **{"π": r"\pi ", "√": r"\sqrt ", "∛": r"\sqrt[3]", "∞": r"\infty ", "≤": "<=", "≥": ">=", "≠": r"\neq "},
         **{"∪": r"\cup ", "∈": r"\in ", "∠": r"\angle ", "∶": ":", "∘": "°", "’": "'", "~": " ", "。": "."},
         **{"α": r"\alpha ", "β": r"\beta ", "θ": r"\theta ", "\u200b": "", "\r": ""},
@@ -24,8 +24,8 @@ WRAPPER = re.compile(
 REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"(?<![\w)])(\*{1,3}|__)(?=\S)(.+?)(?<=\S)\1(?![\w(])", r"\2"),  # Markdown emphasis
-        (r"^\*\*|\*\*(?=\W*$)|(?<=\s)\*\*(?=\w)", ""),  # and half of it, cut from a sentence
+        (r"(?<![\w)*])(\*{1,3}|__)(?=\S)(.+?)(?<=\S)\1(?![\w(])", r"\2"),  # Markdown emphasis
+        (r"^\*\*|\*\*(?=\W*$|[,.]| [a-z]{2})|(?<=\s)\*\*(?=\S)", ""),  # and half of it, cut from a sentence
         (r"\*\*", "^"),
         (r"\\\\|\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-z])|\\!", ""),
         (r"\{,\}|(?<=\d)\\,(?=\d{3}(?!\d))", ","),

@@ -6,28 +6,41 @@ from fastgrpo.grading.words import spell_numbers
 
 WINDOW = 3000  # characters read at each end of a long reply
 
+# What marks the conclusion of a reply.
 STATED = re.compile(
     r"\b(final )?(?:answer|(?:correct|right|best) (?:option|choice))(?: to [^.\n]{1,80}?)?\**"
     r"(?: (?:is|would be|will be|should be)\b\**\s*:?|\s*[:=])|^####(?= *-?[\d$])|答案[是为:：]+",
     re.I | re.M,
 )
-SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<![.\s][ap]\.m)[.!?](?:\*\*)?(?:\s+|$)|(?<=[\s(*][A-Z])\.\s+(?=[A-Z][a-z]* [a-z])|\n+|。")
+# Not the stop in "B. 72" or "3 p.m. today".
+SENTENCE_END = re.compile(
+    r"(?<!^[A-Z])(?<![.\s][ap]\.m)(?<![\s(*][A-Z](?!\.\s+[A-Z][a-z]* [a-z]))[.!](?:\*\*)?(?:\s+|$)|(?<=\?)\s+|\n+|。"
+)
 CONCLUDES = re.compile(r"\W*(?:therefore|thus|hence|so|in (?:conclusion|total|summary)|finally|this means)\b", re.I)
 OPENS_WITH_VERDICT = re.compile(r"\W*(?:(?i:yes|no)\b[,.!*]|\(?[A-Z][).:](?:\s|$))")
 BOLD = re.compile(r"\*\*([^*\n]*[^*\n:])\*\*(?!:)")
 
+# What weakens or denies a claim.
 HEDGE = re.compile(r"\b(?:maybe|perhaps|possibly|probably|might|could|unsure|not sure|guess)\b|\?", re.I)
 NEGATED = re.compile(r"\b(?:not|never|neither|nor|cannot|except|wrong|incorrect)\b|n't\b|\\neq?\b", re.I)
 BOUND = re.compile(r"(?:than|at least|at most|over|under|above|below|between|up to|from|twice|half of|[<>])\W*$", re.I)
-REASON = re.compile(r"(?<=\S),? \(?(?:because|since|which|as (?:shown|it|the|there))\b.*|^(?:since|because|if|when)\b[^,]*,", re.I)
-CLAUSE_END = re.compile(r";|,? \(?but\b|,? \(?(?=not \S+$)(?<!is )(?<!are )|,(?= (?:and |so )?(?:it|the|there|they|not)\b)", re.I)
+# What divides a sentence into claims.
+REASON = re.compile(
+    r"(?<=\S),? \(?(?:because|since|which|as (?:shown|it|the|there))\b.*|^(?:since|because|if|when)\b[^,]*,", re.I
+)
+CLAUSE_END = re.compile(
+    r";|,? \(?but\b|,? \(?(?=not \S+$)(?<!is )(?<!are )|,(?= (?:and |so )?(?:it|the|there|they|not)\b)", re.I
+)
 ALTERNATIVES = re.compile(r",? \(?or\b", re.I)
+# Where in a clause the claim is.
 COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?|it's)\b(?: equal to)?:?\s*|(?<=[a-z]):\s+", re.I)
 SUBJECT = re.compile(r"(.+?) (?:is|are|was|has|have|had) the (?:\w+est|most|least|only|answer|correct)\b", re.I)
 APPROXIMATELY = re.compile(r"\b(?:either|approximately|approx\.?|about|around|roughly|exactly|a total of) ", re.I)
 NUMBER = re.compile(r"(?<![\w^{])-?\$?(?:\\(?:frac|sqrt|pi)|\.?\d)(?:[^\s]| [-+*/=] )*")
 ASIDE = re.compile(
-    r",? (?:who|that|in|of|on|at|for|with|to|from|and|are|is|were|have|has|than|when|left|by)\b(?= [a-z]|(?<!\bin)$).*", re.I
+    r",? (?:who|that|in|of|on|at|for|with|to|from|and|are|is|were|have|has|than|when|left|by)\b"
+    r"(?= [a-z]|(?<!\bin)$|(?<=\bin) \d).*",
+    re.I,
 )
 
 
@@ -65,14 +78,20 @@ def claims(text: str, numeric: bool) -> list[str]:
         for clause in CLAUSE_END.split(REASON.sub("", sentence)):
             alternatives = ALTERNATIVES.split(APPROXIMATELY.sub("", clause.strip()))
             # A clause that denies something, or has no number when one is wanted, offers no answer.
-            if len(alternatives) > 1 or (clause.strip() and not NEGATED.search(clause) and (not numeric or NUMBER.search(clause))):
+            if len(alternatives) > 1 or (
+                clause.strip() and not NEGATED.search(clause) and (not numeric or NUMBER.search(clause))
+            ):
                 found += [(_number if numeric else _phrase)(part.strip()) for part in alternatives]
     return [claim.removesuffix(")") if "(" not in claim and "[" not in claim else claim for claim in found]
 
 
 def _phrase(clause: str) -> str:
     subject = SUBJECT.match(CONCLUDES.sub("", clause, 1).lstrip(", ") if CONCLUDES.match(clause) else clause)
-    return subject[1] if subject and not re.match(r"(?i)(?:it|this|that|the answer)$", subject[1]) else COPULA.split(clause)[-1]
+    return (
+        subject[1]
+        if subject and not re.match(r"(?i)(?:it|this|that|the answer)$", subject[1])
+        else COPULA.split(clause)[-1]
+    )
 
 
 def _number(clause: str) -> str:

@@ -14,7 +14,9 @@ SCALE = re.compile(rf"(?<=\d) ?({'|'.join(SCALES)})\b", re.I)
 SUFFIX_START = re.compile(r"(?<=[\d})\]i]) ?(?=[^\W\d]|[%°¢$€£])|(?<=\d)-(?=[a-z]{2})")
 # Words after a number that only name what was counted. Those that would change its meaning do not.
 LABEL = re.compile(r"(?:[^\W\d]{3}|[\u4e00-\u9fff])(?:[^\W\d]|[ '/-])*")
-NOT_A_LABEL = re.compile(r"\b(?:or|and|not|maybe|perhaps|plus|minus|squared|cubed|root|factorial|wrong|least|most)\b", re.I)
+NOT_A_LABEL = re.compile(
+    r"\b(?:or|and|not|maybe|perhaps|plus|minus|squared|cubed|root|factorial|wrong|least|most)\b", re.I
+)
 PART = re.compile(r"(?<=[a-z]),?(?: and)? (?=\d)")
 DEGREES = [UNITS[name].dimension for name in ("celsius", "fahrenheit")]
 
@@ -46,7 +48,11 @@ def read_quantity(text: str) -> Quantity | None:
     for split in SUFFIX_START.finditer(text):
         number, suffix = text[: split.start()], text[split.end() :]
         attached = not split[0]
-        unit = None if attached and suffix.isascii() and suffix in set("slhKNJWVA") else _leading_unit(suffix)
+        # In 3h the letter is a variable, and in sin 30° the degrees belong to the formula.
+        in_formula = (attached and suffix in set("slhKNJWVA")) or (
+            suffix == "°" and re.search(r"(?:sin|cos|tan) ?[\d.]+$", number)
+        )
+        unit = None if in_formula else _leading_unit(suffix)
         labelled = LABEL.fullmatch(suffix) and not (attached and suffix.isascii()) and not NOT_A_LABEL.search(suffix)
         if (unit or labelled) and (values := evaluate(number)) and len(values) == 1:
             return Quantity(values, number, unit, "" if unit else suffix.casefold())
@@ -62,7 +68,10 @@ def same_quantity(given: Quantity, wanted: Quantity) -> str | None:
     if a and b and a != b:
         if a.dimension == b.dimension:
             ratio = a.size / b.size
-            return _same_number(given, wanted, mp.mpf(ratio.numerator) / ratio.denominator) and "same amount in another unit"
+            return (
+                _same_number(given, wanted, mp.mpf(ratio.numerator) / ratio.denominator)
+                and "same amount in another unit"
+            )
         if not any(x == UNITS["°"] and y.dimension in DEGREES for x, y in ((a, b), (b, a))):
             return None
     only = None if a and b else a or b
@@ -76,7 +85,9 @@ def same_quantity(given: Quantity, wanted: Quantity) -> str | None:
 def rounds_to(value: Number, rounded: Quantity) -> bool:
     half_step = mp.mpf(10) ** -(rounded.decimals or 0) / 2
     gap = abs(value - rounded.values[0])
-    return bool(gap < half_step and not close(gap, half_step)) or (close(gap, half_step) and abs(rounded.values[0]) > abs(value))
+    return bool(gap < half_step and not close(gap, half_step)) or (
+        close(gap, half_step) and abs(rounded.values[0]) > abs(value)
+    )
 
 
 def _same_number(given: Quantity, wanted: Quantity, factor: Number) -> str | None:
@@ -86,12 +97,12 @@ def _same_number(given: Quantity, wanted: Quantity, factor: Number) -> str | Non
     if len(given.values) > 1 or len(wanted.values) > 1:
         return None
     irrational = re.search(r"\\(?:sqrt|pi)|sin|cos|tan|ln|log", given.written)
-    if wanted.decimals and given.decimals != 0 and (irrational or _precise(wanted)):
-        if rounds_to(given.values[0] * factor, wanted):
-            return "rounds to the reference"
-    if _precise(given) and wanted.decimals != 0 and (wanted.decimals is None or (given.decimals or 0) > 1):
-        if rounds_to(wanted.values[0] / factor, given):
-            return "the reference, rounded"
+    reference_may_be_rounded = wanted.decimals and given.decimals != 0 and (irrational or _precise(wanted))
+    if reference_may_be_rounded and rounds_to(given.values[0] * factor, wanted):
+        return "rounds to the reference"
+    may_round = _precise(given) and wanted.decimals != 0 and (wanted.decimals is None or given.decimals != 1)
+    if may_round and rounds_to(wanted.values[0] / factor, given):
+        return "the reference, rounded"
     return None
 
 
@@ -120,7 +131,11 @@ def _total(parts: list[Quantity | None]) -> Quantity | None:
     """`2 hours and 45 minutes`, in the smallest of its units."""
     amounts = [(part.values[0], part.unit) for part in parts if part and part.unit]
     sizes = [unit.size for _, unit in amounts]
-    if len(amounts) < len(parts) or len({unit.dimension for _, unit in amounts}) > 1 or sizes != sorted(set(sizes), reverse=True):
+    if (
+        len(amounts) < len(parts)
+        or len({unit.dimension for _, unit in amounts}) > 1
+        or sizes != sorted(set(sizes), reverse=True)
+    ):
         return None
     ratios = [size / sizes[-1] for size in sizes]
     total = sum(value * ratio.numerator / ratio.denominator for (value, _), ratio in zip(amounts, ratios, strict=True))

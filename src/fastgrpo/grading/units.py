@@ -1,7 +1,7 @@
 """Units of measure: their spellings, and their sizes against one another."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from fastgrpo.grading.arithmetic import mp
@@ -11,12 +11,13 @@ from fastgrpo.grading.arithmetic import mp
 class Unit:
     dimension: tuple[tuple[str, int], ...]  # with their powers
     size: Fraction
+    numerator: "Unit | None" = field(default=None, compare=False)  # of a rate
 
     def __pow__(self, power: int) -> "Unit":
         return Unit(tuple((name, n * power) for name, n in self.dimension), self.size**power)
 
     def __mul__(self, other: "Unit") -> "Unit":
-        return Unit(tuple(sorted(self.dimension + other.dimension)), self.size * other.size)
+        return Unit(tuple(sorted(self.dimension + other.dimension)), self.size * other.size, self)
 
     @property
     def is_pure(self) -> bool:

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from fastgrpo.data.question import unlabelled
 from fastgrpo.errors import UserError
 from fastgrpo.grading.arithmetic import TooLarge
-from fastgrpo.grading.choices import picks
+from fastgrpo.grading.choices import names_letter, picks
 from fastgrpo.grading.equivalence import equivalent
 from fastgrpo.grading.extraction import candidates
 from fastgrpo.grading.notation import plain
@@ -71,7 +71,9 @@ def is_checkable(answer: str, choices: Sequence[str] = ()) -> bool:
         read_quantity(reference.text)
     except TooLarge:
         return False
-    return bool(reference.options) if choices else len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", reference.text)) <= MAX_WORDS
+    return (
+        bool(reference.options) if choices else len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", reference.text)) <= MAX_WORDS
+    )
 
 
 class _Reference:
@@ -85,7 +87,16 @@ class _Reference:
 
     def read(self, text: str) -> list[str | None]:
         """For each thing that `text` asserts: why it is right, or None."""
-        if (reason := self._check(text)) or (self.options and picks(text, self.choices)):
+        reason = self._check(text)
+        if not reason and (glossed := re.fullmatch(r"(.+) \((.+)\)", text)):  # 0.5 (1/2)
+            reason = self._check(glossed[2]) and self._check(glossed[1])
+        # Only a sentence is searched for what it claims. A wrong formula or option is not picked apart.
+        if (
+            reason
+            or not re.search(r"(?<![\\\w])[^\W\d]{2}", text)
+            or read_quantity(text)
+            or (self.options and names_letter(text, self.choices))
+        ):
             return [reason]
         said = claims(text, self.numeric) or (claims(text, numeric=False) if self.options else [])
         return [self._check(plain(claim)) for claim in said] or [None]

@@ -37,9 +37,7 @@ def token_loss(
     return beta * k3(logp, ref_logp) - surrogate
 
 
-def gradient_coefficient(
-    logp: Tensor, ref_logp: Tensor, advantage: Tensor, beta: Tensor
-) -> tuple[Tensor, Tensor]:
+def gradient_coefficient(logp: Tensor, ref_logp: Tensor, advantage: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
     """The pull of the reward and of the reference on each token. At rho = 1 they sum to -dl/d(ln pi)."""
     return advantage, beta * _log_ratio(ref_logp, logp).expm1()
 

@@ -35,7 +35,7 @@ class Learner:
         if needs_reference and not self._adapter:
             self._reference = replace(policy, model=frozen_copy(model, policy.hardware))
         if settings.gradient_checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            model.activation_checkpointing_enable({"use_reentrant": False})
             model.disable_input_require_grads()
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         for weight in self.weights.values():

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 
 from fastgrpo.data import Question
 from fastgrpo.errors import reading_model

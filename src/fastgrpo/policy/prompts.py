@@ -63,15 +63,15 @@ class Prompter:
         problems = []
         for question in questions:
             text = question.prompt().replace(IMAGE_MARKER, "")
+            # A token is at least a byte, so most rows pass without being processed.
+            bound = template + len(text.encode()) + len(question.images) * self._image_tokens
             if found := self._control.search(" ".join([text, *question.worked_responses()])):
                 problems.append(f"{question.origin}: '{found[0]}' is a control token of this model. Remove it.")
-            # A token is at least a byte, so most rows pass without being processed.
-            elif template + len(text.encode()) + len(question.images) * self._image_tokens > max_tokens:
-                if (length := self.inputs(question)["input_ids"].shape[1]) > max_tokens:
-                    problems.append(
-                        f"{question.origin}: the prompt has {length} tokens with its images. Shorten it, "
-                        f"lower --max-pixels, or raise --max-prompt-tokens from {max_tokens}."
-                    )
+            elif bound > max_tokens and (length := self.inputs(question)["input_ids"].shape[1]) > max_tokens:
+                problems.append(
+                    f"{question.origin}: the prompt has {length} tokens with its images. Shorten it, "
+                    f"lower --max-pixels, or raise --max-prompt-tokens from {max_tokens}."
+                )
         raise_all(problems)
 
     def response_tokens(self, text: str) -> tuple[int, ...]:

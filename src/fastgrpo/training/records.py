@@ -33,7 +33,9 @@ def metrics(step: Step) -> dict[str, Any]:
 
 def _lesson_metrics(step: Step, lesson: Lesson) -> dict[str, Any]:
     assessment = lesson.assessment
-    update = {key: value if value is not None and math.isfinite(value) else None for key, value in vars(lesson.update).items()}
+    update = {
+        key: value if value is not None and math.isfinite(value) else None for key, value in vars(lesson.update).items()
+    }
     return {
         **update,
         "skipped": lesson.update.grad_norm is None,

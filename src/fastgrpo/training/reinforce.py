@@ -19,7 +19,11 @@ from fastgrpo.training.step import FastGrpo, History
 
 class Reinforce(Run):
     def __init__(
-        self, policy: Policy, questions: Sequence[Question], settings: TrainSettings, rewards: Sequence[CustomReward] = ()
+        self,
+        policy: Policy,
+        questions: Sequence[Question],
+        settings: TrainSettings,
+        rewards: Sequence[CustomReward] = (),
     ) -> None:
         complexity = image_complexity(questions, settings, policy.hardware.device) if settings.needs_complexity else {}
         # The learner takes its reference now, before a checkpoint changes the weights.
