@@ -45,6 +45,4 @@ if __name__ == "__main__":
             with ProcessPoolExecutor(1) as process:
                 agreement, rate = process.submit(measure, side, rows).result()
             rates.append(rate)
-            print(
-                f"{path.name}  {side.__name__}: agrees on {agreement:.1%}, {rate:,.0f} rows/s, {rate / rates[0]:.1f}x"
-            )
+            print(f"{path.name}  {side.__name__}: agrees {agreement:.1%}, {rate:,.0f} rows/s, {rate / rates[0]:.1f}x")

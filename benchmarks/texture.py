@@ -37,6 +37,4 @@ if __name__ == "__main__":
             values = np.array(list(pool.map(entropy, images)))
         results.append((len(images) / (time.perf_counter() - began), values))
         rate, gap = results[-1][0], abs(values - results[0][1]).max()
-        print(
-            f"{entropy.__name__}, {threads} threads: {rate:.0f} images/s, {rate / results[0][0]:.1f}x, off by {gap:.0e}"
-        )
+        print(f"{entropy.__name__} x {threads}: {rate:.0f} images/s, {rate / results[0][0]:.1f}x, off by {gap:.0e}")

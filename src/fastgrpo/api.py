@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastgrpo.data.reading import digest, read_questions
+from fastgrpo.data.reading import digest, read_questions, read_sets
 from fastgrpo.data.rows import ad_hoc_question
 from fastgrpo.errors import raise_all
 from fastgrpo.evaluation import curation
@@ -16,7 +16,6 @@ from fastgrpo.grading import extract_answer
 from fastgrpo.settings import (
     AskSettings,
     CurateSettings,
-    DataSettings,
     DifficultySettings,
     EvalSettings,
     SftSettings,
@@ -76,8 +75,8 @@ def difficulty(data: Any, /, **overrides: Any) -> list[dict[str, Any]]:
 def curate(data: Any, /, **overrides: Any) -> dict[str, int]:
     """Write the questions worth training on to `out`. Returns how many each stage removed."""
     settings = CurateSettings.resolve(data=data, **overrides)
-    test = read_questions(DataSettings(data=settings.test, columns=settings.columns)) if settings.test else []
-    return curation.curate(read_questions(settings), test, settings)
+    questions, test = read_sets(settings, settings.data, settings.test)
+    return curation.curate(questions, test, settings)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastgrpo.data.reading import digest
 from fastgrpo.data.tasks import generate
+from fastgrpo.errors import UserError
 from fastgrpo.evaluation.scoring import score
 from fastgrpo.folders import claim
 from fastgrpo.policy.learner import Learner
@@ -53,6 +54,8 @@ def run_demo(demo: DemoSettings) -> dict[str, dict[str, Any]]:
         run = Reinforce(policy, train, fast)
         log.info("FAST-GRPO, first half: Easy questions are dropped")
         run.advance(run.steps // 2)
+        if run.done > run.steps // 2 and not (demo.out / "halfway" / "summary.json").exists():
+            raise UserError(f"{demo.out} is past halfway but has lost that evaluation. Choose another --out.")
         summaries["halfway"] = evaluate("halfway", f"{fast.out} at step {run.steps // 2}")
         log.info("FAST-GRPO, second half: Hard questions are dropped")
         return summaries | {"after": evaluate("after", run.finish())}

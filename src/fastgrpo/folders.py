@@ -22,7 +22,7 @@ RESULTS = ("metrics.jsonl", "rollouts", "checkpoints", "model", "responses.jsonl
 # These change how a job runs but not what it computes, or are compared by their content instead.
 MAY_CHANGE = {
     *("out", "device", "precision", "save_every", "feature_cache_mb", "max_prompt_tokens", "sample_batch"),
-    *("micro_batch_tokens", "gradient_checkpointing", "data", "limit", "columns", "model", "epochs"),
+    *("micro_batch_tokens", "gradient_checkpointing", "data", "limit", "columns", "model", "epochs", "tiers"),
 }
 
 

@@ -232,3 +232,30 @@ def test_embedded_images_do_not_stay_in_memory(folder):
 
 def test_a_request_for_a_box_is_not_contradicted():
     assert "boxed final answer" in read([{"question": r"Put it in \boxed{}.", "answer": "1"}])[0].prompt()
+
+
+def test_a_column_for_each_option_or_image():
+    (question,) = read([{"question": "?", "answer": "B", "A": "x", "B": "y", "C": "", "image": PNG, "image 2": PNG}])
+    assert question.choices == ("x", "y") and len(question.images) == 2
+
+
+def test_sources_with_different_names_mix():
+    assert seen([[{"Frage": "?", "answer": "1"}], ROWS], columns="question=Frage") == [("?", "1", []), *EXPECTED]
+
+
+def test_what_would_be_misread_is_refused(folder):
+    book = openpyxl.Workbook()
+    book.active.append(["question", "answer", "image"])
+    book.active.append(["?", "1"])
+    book.active.add_image(openpyxl.drawing.image.Image("a.png"), "C2")
+    book.save("pasted.xlsx")
+    (folder / "set").mkdir()
+    (folder / "set/b.png").write_bytes(PNG)
+    for data, message in (
+        ("pasted.xlsx", "pasted in"),
+        (write(folder / "set/q.csv", "question,answer,image\n?,1,b.png\n?,2,a.png"), "row 3: .*does not exist"),
+        ([{"question": "?", "choices": ["cat", "dog"], "answer": 1}], "from 0 or from 1"),
+        ([{"question": "?", "solution": "Add the two to get 5.", "result": "5"}], "no answer among"),
+    ):
+        with pytest.raises(UserError, match=message):
+            read(data)

@@ -38,8 +38,7 @@ def spelling(name: str) -> str:
 
 class Columns:
     def __init__(self, mapped: Iterable[str] = ()) -> None:
-        """Each of `mapped` is `ROLE=COLUMN`."""
-        self._names = dict(NAMES)
+        """Each of `mapped` is `ROLE=COLUMN`. A source without that column keeps the usual names."""
         self._mapped: dict[str, str] = {}
         for pair in mapped:
             role, _, name = str(pair).partition("=")
@@ -48,28 +47,28 @@ class Columns:
                 hint = "" if role in NAMES else suggest(role, NAMES)
                 raise UserError(f"--columns {pair}: write ROLE=COLUMN, with a role from {', '.join(NAMES)}.{hint}")
             self._mapped[role] = name
-        taken = {spelling(name) for name in self._mapped.values()}
-        for role, names in NAMES.items():
-            self._names[role] = (
-                (self._mapped[role],) if role in self._mapped else tuple(n for n in names if spelling(n) not in taken)
-            )
+        self.unmatched = set(self._mapped.values())  # not met in any header so far
         self.find = lru_cache(maxsize=256)(self._find)
 
     def _find(self, header: tuple[str, ...]) -> Mapping[str, list[str]]:
         """For each role, the names in `header` that could fill it, best first."""
+        taken = {spelling(name) for name in self._mapped.values()}
+        free = [name for name in header if spelling(name) not in taken]
         found = {
-            role: [name for known in names for name in header if spelling(name) == spelling(known)]
-            for role, names in self._names.items()
+            role: [name for known in names for name in free if spelling(name) == spelling(known)]
+            for role, names in NAMES.items()
         }
-        if "images" not in self._mapped:
-            found["images"] += [name for name in header if re.fullmatch(r"image\d+", spelling(name))]
+        found["images"] += [name for name in free if re.fullmatch(r"image\d+", spelling(name))]
+        lettered = [name for name in free if re.fullmatch(r"(?:option|choice)?[a-h]", spelling(name))]
+        lettered.sort(key=spelling)
+        found["lettered"] = lettered if [spelling(name)[-1] for name in lettered[:2]] == ["a", "b"] else []
+        for role, wanted in self._mapped.items():
+            if names := [name for name in header if spelling(name) == spelling(wanted)]:
+                found[role] = names
+                self.unmatched.discard(wanted)
         return found
 
     def is_header(self, cells: Iterable[str]) -> bool:
         """A title may hold one of our names, but not two."""
-        return sum(bool(names) for names in self.find(tuple(cells)).values()) >= 2
-
-    def unmatched(self, seen: Iterable[str]) -> list[str]:
-        """Mapped columns that are not among those `seen`."""
-        spellings = {spelling(name) for name in seen}
-        return [name for name in self._mapped.values() if spelling(name) not in spellings]
+        found = self.find(tuple(cells))
+        return sum(bool(found[role]) for role in NAMES) >= 2

@@ -2,11 +2,14 @@
 
 import csv
 import datetime
+import gzip
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 from fastgrpo.data.columns import Columns, spelling
 from fastgrpo.errors import UserError
@@ -18,6 +21,7 @@ SAMPLE = 2**20
 DIALECT_SAMPLE = 2**14
 HEADER_SEARCH = 50  # rows
 DAY_WITHOUT_YEAR = "#DATE"
+IMAGE_NAME = re.compile(r"data:image/|.{1,300}\.(?:png|jpe?g|webp|gif|bmp|tiff?)\W{0,3}$", re.I)
 
 
 class Typed(str):
@@ -98,7 +102,7 @@ def read_csv(path: Path, columns: Columns) -> Rows:
 
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     with _text(path) as file:
-        dialect = Detector().detect(file.read(DIALECT_SAMPLE), delimiters=",;\t|")
+        dialect = Detector().detect(file.read(DIALECT_SAMPLE).replace("\0", ""), delimiters=",;\t|")
         file.seek(0)
         # Only the separator is taken from it: here backslashes are LaTeX, and apostrophes are primes.
         # Strict, because an unclosed quote would swallow the rows after it.
@@ -119,12 +123,16 @@ def read_workbook(path: Path, columns: Columns) -> Rows:
 
     book = openpyxl.load_workbook(path, read_only=True, data_only=True)
     found, first = False, []
+    with ZipFile(path) as archive:
+        pasted = any(name.startswith("xl/media/") for name in archive.namelist())
     for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
         sheet.reset_dimensions()  # some programs record them wrongly
         rows = [[_shown(cell.value, cell.number_format or "") for cell in row] for row in sheet.iter_rows()]
         first += rows[:1]
         if any(map(columns.is_header, rows[:HEADER_SEARCH])):
             found = True
+            if pasted and not any(IMAGE_NAME.match(cell) for row in rows for cell in row):
+                raise UserError("its pictures are pasted in. Save them as files, and name those in an image column.")
             yield from ((f"sheet '{sheet.title}', {place}", row) for place, row in _table(rows, columns))
     book.close()
     if not found:
@@ -147,8 +155,6 @@ def numbered(rows: Iterable[Any]) -> Rows:
 
 
 def _text(path: Path) -> IO[str]:
-    import gzip
-
     from charset_normalizer import from_bytes
 
     raw = gzip.GzipFile(path) if path.suffix == ".gz" else path.open("rb")

@@ -27,6 +27,8 @@ class PictureFinder:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
+        # Published sets keep their images beside the file, under images/, one folder up, or zipped.
+        self._roots = [self._folder, self._folder / "images", self._folder.parent]
         self._by_name: dict[str, Picture] = {}
         self._lock = threading.Lock()
 
@@ -56,18 +58,20 @@ class PictureFinder:
         if re.match(r"https?://", name):
             raise UserError("is a URL, and nothing is fetched. Download it and give its path.")
         name = name.removeprefix("file://").replace("\\", "/")
-        # Published sets keep their images beside the file, under images/, one folder up, or zipped.
-        for folder in (self._folder, self._folder / "images", self._folder.parent):
-            if os.path.isfile(path := os.path.join(folder, os.path.expanduser(name))):  # noqa: PTH111, PTH113, PTH118
-                if os.path.getsize(path) > MAX_IMAGE_BYTES:  # noqa: PTH202
+        given = Path(name).expanduser() if name.startswith("~/") else Path(name)
+        for root in self._roots:
+            if (path := root / given).is_file():
+                if path.stat().st_size > MAX_IMAGE_BYTES:
                     raise UserError(TOO_HEAVY)
-                return partial(_read_file, path)
+                if not given.is_absolute():
+                    self._roots = [root]  # a missing image must not be replaced by a namesake elsewhere
+                return partial(_read_file, str(path))
         for member in (name, f"images/{name}", name.removeprefix("images/")):
             if self._archive and (info := self._archive.NameToInfo.get(member)):
                 if info.file_size > MAX_IMAGE_BYTES:
                     raise UserError(TOO_HEAVY)
                 return partial(self._archive.read, member)
-        raise UserError(f"does not exist. Give its path from {self._folder}, or no image for a text-only question.")
+        raise UserError(f"does not exist. Give its path from {self._roots[0]}, or no image for a text-only question.")
 
     def _embedded(self, value: Any) -> Picture:
         if isinstance(value, str):

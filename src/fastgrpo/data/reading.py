@@ -10,10 +10,11 @@ from zipfile import BadZipFile
 
 from fastgrpo.data import tasks
 from fastgrpo.data.columns import Columns
+from fastgrpo.data.formats import Rows
 from fastgrpo.data.pictures import PictureFinder
 from fastgrpo.data.question import Question
 from fastgrpo.data.rows import Row, to_question
-from fastgrpo.data.sources import tables
+from fastgrpo.data.sources import Table, tables
 from fastgrpo.errors import SHOWN, UserError, raise_all
 from fastgrpo.progress import track
 from fastgrpo.settings import DataSettings
@@ -22,24 +23,24 @@ T = TypeVar("T")
 
 
 def read_questions(settings: DataSettings) -> list[Question]:
-    questions: list[Question] = []
-    problems: list[str] = []
-    for source in settings.data:
-        if isinstance(source, str) and source.startswith("builtin:"):
-            questions += _built_in(source, settings.limit)
-        else:
-            questions += _read(source, settings, to_question, problems)
-    raise_all(problems)
+    (questions,) = read_sets(settings, settings.data)
     return questions
+
+
+def read_sets(settings: DataSettings, data: Sequence[Any], *others: Sequence[Any]) -> list[list[Question]]:
+    """The questions of several lists of sources. Only the first is cut to `settings.limit`."""
+    reader = _Reader(settings)
+    sets = [[q for source in data for q in reader.questions(source, settings.limit)]]
+    sets += [[q for source in sources for q in reader.questions(source, None)] for sources in others]
+    reader.finish()
+    return sets
 
 
 def read_rows(settings: DataSettings, convert: Callable[[Row], T]) -> list[T]:
     """For rows that are not questions."""
-    problems: list[str] = []
-    rows = [
-        each for source in settings.data for each in _read(source, settings, lambda row, *_: convert(row), problems)
-    ]
-    raise_all(problems)
+    reader = _Reader(settings)
+    rows = [r for source in settings.data for r in reader.read(source, settings.limit, lambda row, *_: convert(row))]
+    reader.finish()
     return rows
 
 
@@ -52,38 +53,45 @@ def digest(questions: Sequence[Question]) -> str:
     return total.hexdigest()[:32]
 
 
-def _read(
-    source: Any, settings: DataSettings, convert: Callable[[Row, int, str, PictureFinder], T], problems: list[str]
-) -> Iterator[T]:
-    columns, count, known = Columns(settings.columns), 0, len(problems)
-    for table in tables(source, columns):
-        finder, seen = PictureFinder(table.folder), set[str]()
-        try:
-            for place, cells in track(islice(table.rows, settings.limit and settings.limit - count), "checking rows"):
-                count += 1
+class _Reader:
+    def __init__(self, settings: DataSettings) -> None:
+        self.columns = Columns(settings.columns)
+        self.problems: list[str] = []
+
+    def questions(self, source: Any, limit: int | None) -> Iterator[Question]:
+        built_in = isinstance(source, str) and source.startswith("builtin:")
+        return _built_in(source, limit) if built_in else self.read(source, limit, to_question)
+
+    def read(self, source: Any, limit: int | None, convert: Callable[[Row, int, str, PictureFinder], T]) -> Iterator[T]:
+        count, known = 0, len(self.problems)
+        for table in tables(source, self.columns):
+            finder = PictureFinder(table.folder)
+            for place, cells in track(islice(self._rows(table), limit and limit - count), "checking rows"):
+                count, origin = count + 1, f"{table.name}, {place}"
                 try:
                     if isinstance(cells, UserError):
                         raise cells
-                    row = Row(cells, columns)
-                    seen.update(row.cells)
-                    yield convert(row, count, f"{table.name}, {place}", finder)
+                    yield convert(Row(cells, self.columns), count, origin, finder)
                 except UserError as error:
-                    problems.append(f"{table.name}, {place}: {error}")
-                if len(problems) > SHOWN:
+                    self.problems.append(f"{origin}: {error}")
+                if len(self.problems) > SHOWN:
                     return
+        if not count and len(self.problems) == known:
+            self.problems.append(f"{source!s:.200} has no rows.")
+
+    def finish(self) -> None:
+        raise_all([f"--columns names '{name}', which no row has." for name in self.columns.unmatched] + self.problems)
+
+    def _rows(self, table: Table) -> Rows:
+        """As far as the file can be read."""
+        try:
+            yield from table.rows
         except UserError as error:
-            problems.append(f"{table.name}: {error}")
+            self.problems.append(f"{table.name}: {error}")
         except UnicodeError:
-            problems.append(f"{table.name}: cannot be read as text after row {count}. Save it as UTF-8.")
+            self.problems.append(f"{table.name}: is not all text in one encoding. Save it as UTF-8.")
         except (OSError, ValueError, EOFError, KeyError, BadZipFile, RecursionError) as error:
-            problems.append(f"{table.name}: cannot be read ({error}). Check that it is whole, and what its name says.")
-        problems += [
-            f"{table.name}: --columns names '{name}', but it has {sorted(seen)}."
-            for name in columns.unmatched(seen)
-            if seen
-        ]
-    if not count and len(problems) == known:
-        problems.append(f"{source!s:.200} has no rows.")
+            self.problems.append(f"{table.name}: cannot be read ({error}). Check that it is whole, and of this format.")
 
 
 def _built_in(source: str, limit: int | None) -> Iterator[Question]:

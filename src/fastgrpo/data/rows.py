@@ -12,14 +12,13 @@ from typing import Any
 from PIL import Image
 
 from fastgrpo.data.columns import Columns, spelling
-from fastgrpo.data.formats import DAY_WITHOUT_YEAR, untyped
+from fastgrpo.data.formats import DAY_WITHOUT_YEAR, IMAGE_NAME, untyped
 from fastgrpo.data.pictures import PictureFinder
 from fastgrpo.data.question import IMAGE_MARKER, Question, boxes, unlabelled
 from fastgrpo.errors import UserError
 
 MAX_TEXT = 1_000_000  # characters in one cell
 NUMBERED_MARKER = re.compile(r"<image ?_?(\d+)>")
-IMAGE_NAME = re.compile(r"data:image/|.{1,300}\.(?:png|jpe?g|webp|gif|bmp|tiff?)\W{0,3}$", re.I)
 SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
 
 
@@ -52,7 +51,8 @@ class Row:
         answer = _text(value, "answer")
         if not self.names["answer"] and (solution := self.text("solution")):  # TRL's name for the answer
             found = re.findall(r"<answer>(.*?)</answer>", solution, re.S) or [box for *_, box in boxes(solution)]
-            answer = found[-1].strip() if found else solution if len(solution) < 100 else None
+            bare = len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", solution)) <= 3  # not a worked one
+            answer = found[-1].strip() if found else solution if bare else None
         if answer and answer.strip("$").startswith("\\boxed"):
             answer = ", ".join(box.strip() for *_, box in boxes(answer))
         if not answer:
@@ -67,6 +67,10 @@ class Row:
 
     def choices(self) -> tuple[str, ...]:
         value = _listed(self.get("choices"))
+        if not self.names["choices"]:  # a column for each option, of which the last may be unused
+            value = [self.cells[name] for name in self.names["lettered"]]
+            while value and _blank(value[-1]):
+                value.pop()
         if isinstance(value, str):  # "A. 3; B. 4", or options set apart by bars, lines or semicolons
             labelled = re.match(r"\(?A[).:]", value)
             separator = (
@@ -102,12 +106,12 @@ class Row:
 
     def images(self) -> list[Any]:
         numbered = [name for name in self.names["images"] if spelling(name)[-1].isdigit()]
-        value = (
-            [self.cells[name] for name in numbered] if numbered == self.names["images"] else _listed(self.get("images"))
-        )
+        whole = (self.cells[name] for name in self.names["images"] if name not in numbered)
+        value = _listed(next((cell for cell in whole if not _blank(cell)), None))
         if isinstance(value, str) and not value.startswith("data:"):
             value = re.split(r"(?i)(?:(?<=\.\w{3})|(?<=\.jpeg|\.webp|\.tiff))\s*[;,|\n]\s*", value)
-        return [image for image in (value if isinstance(value, list | tuple) else [value]) if not _blank(image)]
+        images = [*(value if isinstance(value, list | tuple) else [value]), *(self.cells[name] for name in numbered)]
+        return [image for image in images if not _blank(image)]
 
 
 def to_question(row: Row, number: int, origin: str, finder: PictureFinder) -> Question:
@@ -123,14 +127,16 @@ def to_question(row: Row, number: int, origin: str, finder: PictureFinder) -> Qu
     if not row.names["images"] and not images:
         row.refuse_unclaimed_images()
         text = NUMBERED_MARKER.sub(r"image \1", text)
-    answer, solution = row.answer(), row.text("solution")
+    answer, choices, solution = row.answer(), row.choices(), row.text("solution")
+    if choices and answer.isdecimal() and int(answer[:9]) <= len(choices) and not re.search(r"\d", "".join(choices)):
+        raise UserError(f"the answer {answer} could count the choices from 0 or from 1. Give the letter or the text.")
     held = (*row.names["images"], *row.names["question"])
     return Question(
         id=row.text("id") or str(number),
         text=_place_markers(text, len(images)),
         answer=answer,
         images=tuple(finder.find(image) for image in images),
-        choices=row.choices(),
+        choices=choices,
         unit=row.text("unit"),
         solutions=(solution,) if solution and solution != answer else (),
         columns={name: untyped(value) for name, value in row.cells.items() if name not in held},

@@ -6,6 +6,7 @@ bounds time and memory in any thread, with the same verdict on a slow machine as
 """
 
 import re
+import threading
 import zlib
 from functools import lru_cache
 from typing import Any
@@ -20,6 +21,7 @@ POINTS = 4  # variables are positive at all but the last
 
 mp = mpmath.mp.clone()
 mp.dps = 100
+_ONE_AT_A_TIME = threading.Lock()  # its functions raise the precision and put it back
 TOLERANCE = mp.mpf(10) ** -80
 
 FUNCTIONS = {
@@ -57,12 +59,11 @@ def evaluate(text: str) -> tuple[Number, ...] | None:
     if len(tokens) > MAX_TOKENS:
         raise TooLarge
     try:
-        first = _Formula(tokens, 0)
-        return (first.value, *(_Formula(tokens, point).value for point in range(1, POINTS) if first.varies))
+        with _ONE_AT_A_TIME:
+            first = _Formula(tokens, 0)
+            return (first.value, *(_Formula(tokens, point).value for point in range(1, POINTS) if first.varies))
     except (ValueError, TypeError, ZeroDivisionError):
         return None
-    except RecursionError:
-        raise TooLarge from None
 
 
 def close(a: Number, b: Number) -> bool:

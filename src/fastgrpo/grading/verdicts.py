@@ -54,7 +54,7 @@ def grade(
             raise TooLarge
         reference = _Reference(answer, unlabelled([str(choice) for choice in choices or ()]), unit)
         readings = [reason for each in found for reason in reference.read(plain(each))]
-    except TooLarge:
+    except (TooLarge, RecursionError):
         return Verdict(False, extracted, "too large to check", undecided=True)
     reasons = [reason for reason in readings if reason]
     if len(reasons) == len(readings):
@@ -69,7 +69,7 @@ def is_checkable(answer: str, choices: Sequence[str] = ()) -> bool:
             return False
         reference = _Reference(answer, choices, None)
         read_quantity(reference.text)
-    except TooLarge:
+    except (TooLarge, RecursionError):
         return False
     return (
         bool(reference.options) if choices else len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", reference.text)) <= MAX_WORDS

@@ -30,12 +30,12 @@ class Reinforce(Run):
         self.method = FastGrpo(Learner(policy, settings, settings.needs_reference), settings, complexity, rewards)
         self._advised: set[str] = set()
         super().__init__(self.method.learner, questions)
-        (self.folder / "rollouts").mkdir(exist_ok=True)
 
     def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
         number = self.done + 1
         step = self.method.step(questions, number, self.done / self.steps, clock)
         groups = ({"step": number, **group} for group in records.rollouts(step))
+        (self.folder / "rollouts").mkdir(exist_ok=True)
         write_text(self.folder / "rollouts" / f"step-{number:06}.jsonl", json_lines(groups))
         return records.metrics(step)
 

@@ -27,7 +27,8 @@ class Run(ABC):
             self.restore(state)
             log.info(f"Resuming {self.folder} after step {self.done} of {self.steps}")
         self.metrics = read_lines(self.folder / "metrics.jsonl")[: self.done]
-        write_text(self.folder / "metrics.jsonl", json_lines(self.metrics))
+        if (self.folder / "metrics.jsonl").exists():  # steps after the checkpoint will be taken again
+            write_text(self.folder / "metrics.jsonl", json_lines(self.metrics))
 
     @abstractmethod
     def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
