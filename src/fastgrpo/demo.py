@@ -19,7 +19,7 @@ from fastgrpo.training.warm_start import WarmStart
 TASK = "charts"
 TRAIN_QUESTIONS, TEST_QUESTIONS = 120, 60
 WARM_START: dict[str, Any] = {"lr": 1e-4, "questions": 3}
-TRAINING: dict[str, Any] = {"lr": 7e-6, "steps": 28, "save_every": 14}
+TRAINING: dict[str, Any] = {"lr": 4e-6, "steps": 36, "save_every": 18}
 SAMPLING: dict[str, Any] = {"max_new_tokens": 128}
 
 
