@@ -16,7 +16,7 @@ OFFSETS = Counter(
     for angle in (0, math.pi / 4, math.pi / 2, 3 * math.pi / 4)
 )
 NO_PAIR = 0xFFFF  # sorts after every pair
-CHUNK = 64  # patches at a time, to stay in cache
+CHUNK = 32  # patches at a time, to stay in cache
 
 
 def texture_entropy(image: Image.Image) -> float:
@@ -28,7 +28,8 @@ def texture_entropy(image: Image.Image) -> float:
     patches = patches.reshape(-1, height * width)
     # Diagrams are mostly flat patches, which score 0, and repeats, which are scored once.
     varied = Counter(patch.tobytes() for patch in patches[patches.min(1) != patches.max(1)])
-    distinct = np.frombuffer(b"".join(varied), np.uint8).reshape(-1, height * width).astype(np.uint16)
+    # 32 bits, though 16 would hold a pair: without AVX-512, numpy sorts those several times slower.
+    distinct = np.frombuffer(b"".join(varied), np.uint8).reshape(-1, height * width).astype(np.uint32)
     copies = np.array(list(varied.values()))
     total = sum(
         float(_entropies(distinct[start : start + CHUNK], height, width) @ copies[start : start + CHUNK])
@@ -37,7 +38,7 @@ def texture_entropy(image: Image.Image) -> float:
     return total / (len(patches) * OFFSETS.total() * math.log(LEVELS**2))
 
 
-def _entropies(patches: NDArray[np.uint16], height: int, width: int) -> NDArray[np.float64]:
+def _entropies(patches: NDArray[np.uint32], height: int, width: int) -> NDArray[np.float64]:
     """[patches, pixels] -> [patches], summed over offsets. Sorted pairs give the matrix's cells as runs."""
     total, first = np.zeros(len(patches)), patches * LEVELS
     for (down, right), weight in OFFSETS.items():
@@ -56,7 +57,7 @@ def _entropies(patches: NDArray[np.uint16], height: int, width: int) -> NDArray[
 
 
 @lru_cache(maxsize=64)
-def _wrapped(height: int, width: int, right: int) -> NDArray[np.uint16]:
+def _wrapped(height: int, width: int, right: int) -> NDArray[np.uint32]:
     """NO_PAIR at each pixel whose partner would lie past the side of the patch."""
     partner = np.arange(width) + right
-    return np.tile(np.where((partner < 0) | (partner >= width), NO_PAIR, 0).astype(np.uint16), height)
+    return np.tile(np.where((partner < 0) | (partner >= width), NO_PAIR, 0).astype(np.uint32), height)
