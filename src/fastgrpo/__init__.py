@@ -7,10 +7,35 @@ from fastgrpo.errors import UserError
 
 if TYPE_CHECKING:
     from fastgrpo import method
-    from fastgrpo.api import ask, curate, difficulty, evaluate, sft, train
+    from fastgrpo.api import (
+        ask,
+        compare,
+        curate,
+        difficulty,
+        evaluate,
+        explain_errors,
+        regrade,
+        sft,
+        train,
+        write_report,
+    )
     from fastgrpo.grading import grade
 
-__all__ = ["UserError", "ask", "curate", "difficulty", "evaluate", "grade", "method", "sft", "train"]
+__all__ = [
+    "UserError",
+    "ask",
+    "compare",
+    "curate",
+    "difficulty",
+    "evaluate",
+    "explain_errors",
+    "grade",
+    "method",
+    "regrade",
+    "sft",
+    "train",
+    "write_report",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ RESULTS = ("metrics.jsonl", "rollouts", "checkpoints", "model", "responses.jsonl
 MAY_CHANGE = {
     *("out", "device", "precision", "save_every", "feature_cache_mb", "max_prompt_tokens", "sample_batch"),
     *("micro_batch_tokens", "gradient_checkpointing", "data", "limit", "columns", "model", "epochs", "tiers"),
+    *("judge", "judge_endpoint", "judge_tokens", "concurrency", "timeout", "benchmark", "log_to"),
 }
 
 
@@ -32,10 +35,47 @@ def cache_folder() -> Path:
     return folder
 
 
+@dataclass(frozen=True)
+class Job:
+    """A folder that one of our commands has filled, or is filling."""
+
+    folder: Path
+    name: str
+    command: str
+    data_digest: str
+    config: Mapping[str, Any]
+
+
+def jobs_in(folders: Sequence[str | Path]) -> list[Job]:
+    """The jobs in these folders and up to three levels below, oldest first within each."""
+    found = []
+    for folder in map(Path, folders):
+        records = [path for depth in range(4) for path in folder.glob("*/" * depth + "run.json")]
+        if not (records := [path for path in records if path.with_name("config.toml").exists()]):
+            raise UserError(f"{folder} holds no results. Give the --out of an earlier command.")
+        found += sorted(
+            ((json.loads(p.read_bytes()), p.parent.resolve()) for p in records), key=lambda r: r[0]["began"]
+        )
+    if newer := [folder for record, folder in found if record["format"] > FORMAT]:
+        raise UserError(f"A newer fast-grpo wrote {newer[0]}. Upgrade to read it.")
+    root = os.path.commonpath([Path(folder).resolve().parent for folder in folders])
+    if len(folders) == 1 and not Path(folders[0], "run.json").exists():
+        root = str(Path(folders[0]).resolve())
+    return [
+        Job(
+            folder,
+            folder.relative_to(root).as_posix(),
+            each["command"],
+            each["data"],
+            read_toml(folder / "config.toml"),
+        )
+        for folder, each in {folder: record for record, folder in found}.items()
+    ]
+
+
 @contextmanager
-def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
-    """Hold `settings.out` for this job. Results already there must be this same job's."""
-    folder = settings.out
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of `folder`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -44,6 +84,13 @@ def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[Non
     except OSError as error:
         raise UserError(f"Cannot write to --out {folder}: {error.strerror}.") from None
     with lock:
+        yield
+
+
+@contextmanager
+def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
+    """Hold `settings.out` for this job. Results already there must be this same job's."""
+    with holding(folder := settings.out):
         config = {key: _plain(value) for key, value in sorted(settings) if value is not None}
         identity = {"command": command, "data": data_digest, "model": model_digest(settings.model)}
         ours = (folder / "run.json").exists()
@@ -55,7 +102,9 @@ def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[Non
                     + (", or give the same settings to resume." if ours else ".")
                 )
         versions = {name: version(name) for name in ("fast-grpo", "torch", "transformers")}
-        write_text(folder / "run.json", json.dumps({"format": FORMAT, **identity, "versions": versions}, indent=2))
+        began = json.loads((folder / "run.json").read_bytes())["began"] if ours else datetime.now(UTC).isoformat()
+        record = {"format": FORMAT, **identity, "began": began, "versions": versions}
+        write_text(folder / "run.json", json.dumps(record, indent=2))
         write_text(folder / "config.toml", tomli_w.dumps(config))
         yield
 
@@ -115,10 +164,16 @@ def replacing(target: Path) -> Iterator[Path]:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.partial")
-    draft.write_text(text, encoding="utf-8")
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A scratch file that becomes `path` once it is whole."""
+    yield (draft := path.with_name(f".{path.name}.partial"))
     draft.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
@@ -126,10 +181,18 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def append_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    with path.open("a", encoding="utf-8") as file:
+    with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
         file.write(json_lines(rows))
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
     """The whole lines of a file that we append to, which a crash may have cut short."""
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def recover_lines(path: Path, keep: int | None = None) -> list[dict[str, Any]]:
+    """The same, with the file cut back to them, ready for more."""
+    rows = read_lines(path)[:keep]
+    if path.exists():
+        write_text(path, json_lines(rows))
+    return rows

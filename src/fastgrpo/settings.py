@@ -4,9 +4,10 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from fastgrpo.errors import UserError, suggest
 
@@ -22,6 +23,17 @@ def _one_or_many(value: Any) -> list[Any]:
     return [value]
 
 
+def _address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("write it as http://HOST:PORT/v1")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("it is saved with the results, so put any key in the environment instead")
+    return url
+
+
+BenchmarkName = Literal["mathvision", "mathverse", "mathvista", "mm-math", "wemath", "dynamath", "mmvet", "geometry3k"]
+Address = Annotated[str, AfterValidator(_address)]
 Precision = Literal["auto", "bf16", "fp32"]
 Several = Annotated[list[Any], BeforeValidator(_one_or_many)]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
@@ -56,6 +68,8 @@ class Settings(BaseModel):
             return f"Unknown setting '{key}'.{suggest(key, cls.model_fields)}"
         if problem["type"] == "missing":
             return f"{flag(key)} is required: {cls.model_fields[key].description}"
+        if problem["type"] == "value_error":  # without the value, which may hold a key
+            return f"{flag(key)}: {problem['ctx']['error']}."
         return f"{flag(key)} {problem['input']!r}: {problem['msg']}."
 
 
@@ -70,7 +84,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path} as TOML: {error}") from None
 
 
-class ModelSettings(Settings):
+class HardwareSettings(Settings):
+    device: str = setting("auto", "a torch device; auto takes a CUDA GPU if there is one")
+    precision: Precision = setting("auto", "of matrix products; auto takes bf16 where the hardware has it")
+
+
+class ModelSettings(HardwareSettings):
     """Which model, and how it runs."""
 
     model: Name = setting(..., "a model folder, an adapter folder or a hub id")
@@ -79,8 +98,6 @@ class ModelSettings(Settings):
         ge=64 * 64,
     )  # fmt: skip
     max_prompt_tokens: int = setting(4096, "longest prompt, image tokens included", ge=1)
-    device: str = setting("auto", "a torch device; auto takes a CUDA GPU if there is one")
-    precision: Precision = setting("auto", "of matrix products; auto takes bf16 where the hardware has it")
     feature_cache_mb: int = setting(1024, "host memory for a frozen vision encoder's outputs", ge=0)
     seed: int = setting(0, "decides the order of questions and every sample", ge=0, lt=2**63)
 
@@ -197,6 +214,9 @@ class TuningSettings(RunSettings):
         None, "tokens in one backward pass; by default 1024 on a CPU and 4096 on a GPU", ge=1
     )
     save_every: int = setting(10, "steps between checkpoints", ge=1)
+    log_to: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_one_or_many)] = setting(
+        [], "tensorboard or wandb, to send the metrics there too; repeat it for both"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -223,8 +243,48 @@ class TrainSettings(MethodSettings, SamplingSettings, TuningSettings):
     reward: Several = setting([], "a custom reward, FILE.py:FUNCTION[:WEIGHT]; repeat it for several")
 
 
-class EvalSettings(SamplingSettings, RunSettings):
-    tiers: Path | None = setting(None, "an earlier evaluation whose pass rates decide the tiers")
+class JudgeSettings(HardwareSettings):
+    """A model that reads responses, and how endpoints are called."""
+
+    judge: Name | None = setting(None, "a judge: a model folder or hub id, or its name at --judge-endpoint")
+    judge_endpoint: Address | None = setting(None, "an OpenAI-compatible address; its key is FASTGRPO_JUDGE_API_KEY")
+    judge_tokens: int = setting(256, "longest reply of the judge; raise it for one that thinks first", ge=1)
+    concurrency: int = setting(8, "requests to an endpoint at once", ge=1, le=1024)
+    timeout: float = setting(300.0, "seconds to wait for an endpoint's reply, in each of three tries", gt=0)
+
+    @model_validator(mode="after")
+    def _judge_is_named(self) -> Self:
+        if self.judge_endpoint and not self.judge:
+            raise ValueError("--judge-endpoint needs --judge, the name of the model there.")
+        return self
+
+
+class EvalSettings(JudgeSettings, SamplingSettings, RunSettings):
+    data: Several = setting([], "a file, folder or hub id of questions; with --benchmark, a local copy of it")
+    benchmark: Annotated[list[Literal[BenchmarkName, "all"]], BeforeValidator(_one_or_many)] = setting(
+        [], f"{', '.join(get_args(BenchmarkName))} or all; repeat it for several"
+    )
+    prompt: Literal["benchmark", "training"] = setting("benchmark", "a benchmark's own prompt, or that of training")
+    endpoint: Address | None = setting(
+        None, "an OpenAI-compatible address that serves --model; its key is FASTGRPO_API_KEY"
+    )
+    tiers: Name | None = setting(None, "a base model, or its evaluation, whose pass rates decide the tiers")
+
+    @model_validator(mode="after")
+    def _has_questions(self) -> Self:
+        if not self.data and not self.benchmark:
+            raise ValueError("Give --data or --benchmark.")
+        if self.benchmark and self.columns:
+            raise ValueError("--columns does not apply to a benchmark, whose columns are known.")
+        return self
+
+    @property
+    def is_suite(self) -> bool:
+        return len(self.benchmark) > 1 or "all" in self.benchmark
+
+
+class ReportSettings(Settings):
+    out: Path | None = setting(None, "the HTML file; by default report.html in the first folder")
 
 
 class AskSettings(SamplingSettings, ModelSettings):
@@ -233,6 +293,7 @@ class AskSettings(SamplingSettings, ModelSettings):
 
 class GradeSettings(DataSettings):
     strict: bool = setting(False, "read only an answer block or a box, as training does")
+    benchmark: BenchmarkName | None = setting(None, "score by this benchmark's rule instead of ours")
 
 
 class PassRateSettings(SamplingSettings):
@@ -255,9 +316,7 @@ class CurateSettings(PassRateSettings, RunSettings):
         return self
 
 
-class DemoSettings(Settings):
+class DemoSettings(HardwareSettings):
     out: Path = setting(Path("runs/demo"), "folder for the results; the same command resumes there")
     seed: int = inherited(ModelSettings, "seed")
     model: Name = setting("HuggingFaceTB/SmolVLM-256M-Instruct", "the model to start from")
-    device: str = inherited(ModelSettings, "device")
-    precision: Precision = inherited(ModelSettings, "precision")

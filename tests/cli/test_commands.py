@@ -10,8 +10,8 @@ import tiny
 
 from fastgrpo import demo
 from fastgrpo.cli import main
-from fastgrpo.cli.commands import COMMANDS
-from fastgrpo.settings import TrainSettings, flag
+from fastgrpo.cli.reference import reference
+from fastgrpo.settings import TrainSettings
 
 
 def run(*words):
@@ -46,7 +46,7 @@ def test_from_a_warm_start_to_an_answer(model, classifier, tmp_path, capsys):
 
     trained = ("--model", tmp_path / "fast/model", "--max-new-tokens", 5)
     run("eval", *trained, *data, "--rollouts", 2, "--out", tmp_path / "eval")
-    assert re.search(r"all +6 +0.000 / +[1-5].\d", capsys.readouterr().out)
+    assert re.search(r"all +6 +0.0 / +[1-5].\d", capsys.readouterr().out)
     run("grade", tmp_path / "eval/responses.jsonl")
     assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == tiny.lines(
         tmp_path / "eval/responses.jsonl"
@@ -106,8 +106,5 @@ def test_the_papers_recipe_is_valid():
     assert (settings.questions, settings.rollouts, settings.step_count(18_000)) == (512, 8, 352)
 
 
-def test_every_setting_is_documented():
-    page = Path("docs/settings.md").read_text()
-    assert {flag(key) for c in COMMANDS.values() for key in c.settings.model_fields} == set(
-        re.findall(r"^\| `(--[a-z-]+)`", page, re.M)
-    )
+def test_the_settings_page_is_current():
+    assert Path("docs/settings.md").read_text() == reference(), "run `make docs`"

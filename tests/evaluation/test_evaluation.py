@@ -47,6 +47,20 @@ def test_tiers_can_come_from_another_evaluation(run, model, tmp_path):
         fastgrpo.evaluate(**other | {"limit": 3, "out": tmp_path / "third"})
 
 
+def test_compared_models_share_the_tiers_of_a_base_model(run, model, tmp_path, monkeypatch):
+    run |= {"data": tiny.rows(12)}
+    own = fastgrpo.evaluate(**run | {"out": tmp_path / "base"}, rollouts=8)
+    greedy = fastgrpo.evaluate(**run, tiers=run["model"])
+    loaded, load = [], loading.load_policy
+    monkeypatch.setattr(loading, "load_policy", lambda settings: loaded.append(settings.model) or load(settings))
+    other = fastgrpo.evaluate(**run | {"model": model(), "out": tmp_path / "other"}, tiers=run["model"])
+    sizes = [{name: tier["questions"] for name, tier in s["tiers"].items()} for s in (own, greedy, other)]
+    assert sizes[0] == sizes[1] == sizes[2] and loaded == [model()]
+    assert fastgrpo.regrade(run["out"]) == greedy
+    gap = fastgrpo.compare(run["out"], tmp_path / "other")
+    assert gap["accuracy"] == pytest.approx(greedy["accuracy"] - other["accuracy"]) and gap["accuracy"] > 0
+
+
 def test_difficulty(run, classifier):
     rows = [*tiny.rows(2), {"question": "Number 0?", "answer": "7"}]
     rated = fastgrpo.difficulty(rows, model=run["model"], complexity_model=classifier, max_new_tokens=30)

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fastgrpo import settings
+from fastgrpo.errors import UserError
 
 
 def demo(**options: Any) -> None:
@@ -14,8 +16,9 @@ def demo(**options: Any) -> None:
 
     from fastgrpo.demo import run_demo
 
-    print("Accuracy / tokens on unseen questions. Tiers are by the pass rate before training.")
-    _print_summaries(run_demo(resolved))
+    page = run_demo(resolved)
+    _print_evaluations(resolved.out)
+    print(f"The questions are unseen, and tiers are by the pass rate before training. Report: {page}")
 
 
 def train(recipe: str | None = None, **options: Any) -> None:
@@ -36,9 +39,38 @@ def evaluate(recipe: str | None = None, **options: Any) -> None:
     """Measure accuracy and length, overall and by tier."""
     from fastgrpo import api
 
-    summary = api.evaluate(recipe, **options)
-    _print_summaries({"accuracy / tokens": summary})
-    print(f"{summary['formatted']:.1%} formatted, {summary['truncated']:.1%} cut off, {summary['undecided']} undecided")
+    api.evaluate(recipe, **options)
+    _print_evaluations(settings.EvalSettings.resolve(recipe, **options).out)
+
+
+def regrade(folder: str, **options: Any) -> None:
+    """Grade a finished evaluation again, by rule or with a judge. Needs no model and no data."""
+    from fastgrpo import api
+
+    api.regrade(folder, **options)
+    _print_evaluations(folder)
+
+
+def compare(folders: list[str]) -> None:
+    """Print evaluations side by side, with each one's paired difference from the first."""
+    _print_evaluations(*folders)
+
+
+def errors(folder: str, **options: Any) -> None:
+    """Sort an evaluation's wrong answers by cause, with a vision judge."""
+    from fastgrpo import api
+    from fastgrpo.evaluation.causes import cause_table
+    from fastgrpo.evaluation.saved import finished_evaluations
+
+    api.explain_errors(folder, **options)
+    print(_printable(str(cause_table(finished_evaluations([folder])))))
+
+
+def report(folders: list[str], **options: Any) -> None:
+    """Write one HTML page on runs and evaluations, finished or not."""
+    from fastgrpo import api
+
+    print(api.write_report(*folders, **options))
 
 
 def ask(question: str, **options: Any) -> None:
@@ -46,14 +78,13 @@ def ask(question: str, **options: Any) -> None:
     from fastgrpo import api
 
     for reply in api.ask(question, **options):
-        # Escape codes in a model's text must not reach the terminal.
-        print("".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in reply.text))
+        print(_printable(reply.text))
         print(f"({reply.length} tokens{', cut off' * reply.truncated})")
 
 
 def grade(**options: Any) -> None:
     """Grade rows that have a response and an answer. Prints each as a JSON line."""
-    from fastgrpo.grading.files import grade_rows
+    from fastgrpo.evaluation.files import grade_rows
 
     _print_lines(grade_rows(settings.GradeSettings.resolve(**options)))
 
@@ -86,12 +117,19 @@ def _print_lines(rows: Iterable[Mapping[str, Any]]) -> None:
         print(json.dumps(row, default=str))
 
 
-def _print_summaries(summaries: Mapping[str, Mapping[str, Any]]) -> None:
-    columns = [{**summary["tiers"], "all": summary} for summary in summaries.values()]
-    print(f"{'tier':<8}{'questions':>9}", *(f"{name:>18}" for name in summaries))
-    for tier, first in columns[0].items():
-        cells = (f"{column[tier]['accuracy']:.3f} / {column[tier]['length']:5.1f}" for column in columns)
-        print(f"{tier:<8}{first['questions']:>9}", *(f"{cell:>18}" for cell in cells))
+def _print_evaluations(*folders: str | Path) -> None:
+    from fastgrpo.evaluation.comparison import tables
+    from fastgrpo.evaluation.saved import evaluations
+    from fastgrpo.folders import jobs_in
+
+    if not (found := evaluations(jobs_in(folders))):
+        raise UserError(f"There is no evaluation in {', '.join(map(str, folders))}. Give the --out of `eval`.")
+    print("\n\n".join(_printable(str(table)) for table in tables(found)))
+
+
+def _printable(text: str) -> str:
+    """Escape codes in a model's text must not reach the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
 @dataclass(frozen=True)
@@ -103,11 +141,17 @@ class Command:
 
 RECIPE = {"dest": "recipe", "nargs": "?", "help": "a TOML file of settings; flags win over it"}
 DATA = {"dest": "data", "nargs": "+", "help": "files, folders or hub ids"}
+FOLDER = {"dest": "folder", "help": "the --out of an evaluation"}
+FOLDERS = {"dest": "folders", "nargs": "+", "help": "the --out of earlier commands, or folders that hold several"}
 COMMANDS = {
     "demo": Command(demo, settings.DemoSettings),
     "sft": Command(sft, settings.SftSettings, RECIPE),
     "train": Command(train, settings.TrainSettings, RECIPE),
     "eval": Command(evaluate, settings.EvalSettings, RECIPE),
+    "compare": Command(compare, settings.Settings, FOLDERS),
+    "regrade": Command(regrade, settings.JudgeSettings, FOLDER),
+    "errors": Command(errors, settings.JudgeSettings, FOLDER),
+    "report": Command(report, settings.ReportSettings, FOLDERS),
     "ask": Command(ask, settings.AskSettings, {"dest": "question"}),
     "grade": Command(grade, settings.GradeSettings, DATA),
     "inspect": Command(inspect, settings.DataSettings, DATA),

@@ -27,6 +27,7 @@ NAMES = {
     "unit": ("unit",),
     "solution": ("solution",),
     "response": ("response",),
+    "extraction": ("extraction",),
 }
 
 

@@ -28,7 +28,7 @@ class PictureFinder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
         # Published sets keep their images beside the file, under images/, one folder up, or zipped.
-        self._roots = [self._folder, self._folder / "images", self._folder.parent]
+        self._roots = [self._folder, self._folder / "images", self._folder / self._folder.name, self._folder.parent]
         self._by_name: dict[str, Picture] = {}
         self._lock = threading.Lock()
 
@@ -66,7 +66,7 @@ class PictureFinder:
                 if not given.is_absolute():
                     self._roots = [root]  # a missing image must not be replaced by a namesake elsewhere
                 return partial(_read_file, str(path))
-        for member in (name, f"images/{name}", name.removeprefix("images/")):
+        for member in (name, f"images/{name}", f"{self._folder.name}/{name}", name.removeprefix("images/")):
             if self._archive and (info := self._archive.NameToInfo.get(member)):
                 if info.file_size > MAX_IMAGE_BYTES:
                     raise UserError(TOO_HEAVY)
@@ -102,8 +102,8 @@ class PictureFinder:
 
     @cached_property
     def _archive(self) -> ZipFile | None:
-        path = self._folder / "images.zip"
-        return ZipFile(path) if path.is_file() else None
+        paths = (self._folder / f"{name}.zip" for name in ("images", self._folder.name))
+        return next((ZipFile(path) for path in paths if path.is_file()), None)
 
 
 def _read_file(path: str) -> bytes:

@@ -26,9 +26,12 @@ class Question:
     solutions: tuple[str, ...] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)  # the rest of the row, for custom rewards
     origin: str = ""  # file and row, for messages
+    wording: str | None = None  # a benchmark's or a judge's own prompt, in place of ours
 
     def prompt(self) -> str:
         """The user's turn, with one marker for each image."""
+        if self.wording is not None:
+            return IMAGE_MARKER * len(self.images) + self.wording.replace(IMAGE_MARKER, "")
         markers = "" if IMAGE_MARKER in self.text else IMAGE_MARKER * len(self.images)
         lines = [markers + self.text]
         if self.unit:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 from zipfile import BadZipFile
@@ -20,10 +20,13 @@ from fastgrpo.progress import track
 from fastgrpo.settings import DataSettings
 
 T = TypeVar("T")
+Rewrite = Callable[[Mapping[str, Any], str], Mapping[str, Any]]  # a row's cells and its source, to other cells
 
 
-def read_questions(settings: DataSettings) -> list[Question]:
-    (questions,) = read_sets(settings, settings.data)
+def read_questions(settings: DataSettings, rewrite: Rewrite | None = None) -> list[Question]:
+    reader = _Reader(settings, rewrite)
+    questions = [question for source in settings.data for question in reader.questions(source, settings.limit)]
+    reader.finish()
     return questions
 
 
@@ -49,13 +52,13 @@ def digest(questions: Sequence[Question]) -> str:
     total = hashlib.sha256()
     for question in questions:
         images = [picture.digest for picture in question.images]
-        total.update(json.dumps([question.record(), question.solutions, images]).encode())
+        total.update(json.dumps([question.record(), question.solutions, question.wording, images]).encode())
     return total.hexdigest()[:32]
 
 
 class _Reader:
-    def __init__(self, settings: DataSettings) -> None:
-        self.columns = Columns(settings.columns)
+    def __init__(self, settings: DataSettings, rewrite: Rewrite | None = None) -> None:
+        self.columns, self.rewrite = Columns(settings.columns), rewrite
         self.problems: list[str] = []
 
     def questions(self, source: Any, limit: int | None) -> Iterator[Question]:
@@ -71,7 +74,12 @@ class _Reader:
                 try:
                     if isinstance(cells, UserError):
                         raise cells
-                    yield convert(Row(cells, self.columns), count, origin, finder)
+                    yield convert(
+                        Row(self.rewrite(cells, table.name) if self.rewrite else cells, self.columns),
+                        count,
+                        origin,
+                        finder,
+                    )
                 except UserError as error:
                     self.problems.append(f"{origin}: {error}")
                 if len(self.problems) > SHOWN:

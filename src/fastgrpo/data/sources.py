@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,11 +74,10 @@ def _choose(splits: Mapping[str, list[Path]], split: str | None, folder: Path) -
 def _hub(name: str, config: str | None, split: str, columns: Columns) -> Iterator[Table]:
     from datasets import load_dataset
 
-    try:
+    with _reaching(name):
         dataset = load_dataset(name, config, split=split)
-        folder = _hub_archive(name) if _names_files(dataset, columns) else Path()
-    except Exception as error:  # the library has no one class for what can go wrong here
-        raise UserError(f"Cannot load the data set {name}: {str(error).splitlines()[0]}") from error
+    # Images that rows only name are other files of the same repository.
+    folder = hub_files(name, ["images.zip", "*.png", "*.jpg", "*.jpeg"]) if _names_files(dataset, columns) else Path()
     yield Table(f"{name}@{split}", folder, numbered(_in_memory(dataset)))
 
 
@@ -88,11 +88,20 @@ def _names_files(dataset: Any, columns: Columns) -> bool:
     )
 
 
-def _hub_archive(name: str) -> Path:
-    """Images that rows only name are other files of the same repository."""
+def hub_files(name: str, patterns: list[str] | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(name, repo_type="dataset", allow_patterns=["images.zip", "*.png", "*.jpg", "*.jpeg"]))
+    with _reaching(name):
+        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns))
+
+
+@contextmanager
+def _reaching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the libraries have no one class for what can go wrong here
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(f"Cannot load the data set {name}. Give a local copy with --data. ({reason})") from error
 
 
 def _in_memory(source: Any) -> Iterable[Any]:

@@ -13,6 +13,8 @@ from fastgrpo.data.images import Picture
 from fastgrpo.data.question import IMAGE_MARKER
 from fastgrpo.data.reading import digest
 from fastgrpo.errors import UserError
+from fastgrpo.evaluation.scoring import collect, unanswered
+from fastgrpo.evaluation.speakers import Local
 from fastgrpo.folders import claim, read_lines, write_text
 from fastgrpo.grading.verdicts import is_checkable
 from fastgrpo.progress import log, track
@@ -21,7 +23,7 @@ from fastgrpo.settings import CurateSettings, EvalSettings
 
 def curate(questions: Sequence[Question], test: Sequence[Question], settings: CurateSettings) -> dict[str, int]:
     """Write the kept questions to `settings.out`, and return what each stage removed."""
-    # The samples and images go beside the file, in a folder that is an ordinary evaluation.
+    # The samples and images go beside the file, in a folder of their own.
     folder = settings.out.with_suffix(".curation")
     if settings.out.exists() and not folder.exists():
         raise UserError(f"{settings.out} already exists. Choose another --out.")
@@ -39,10 +41,10 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
 
     sampling = EvalSettings(**{key: value for key, value in settings if key != "test"} | {"out": folder})
     with claim(sampling, "curate", digest(unseen)):
-        from fastgrpo.evaluation.scoring import score
-        from fastgrpo.policy.loading import load_policy
-
-        score(lambda: load_policy(settings, unseen), unseen, sampling)
+        speaker = Local(settings)
+        if waiting := unanswered(unseen, sampling):
+            speaker.check([unseen[index] for index in waiting])
+        collect(speaker, unseen, sampling, previews=False)
         passes = Counter(row["row"] for row in read_lines(folder / "responses.jsonl") if row["correct"])
         kept = [
             (q, passes[row] / settings.rollouts) for row, q in enumerate(unseen) if 0 < passes[row] < settings.rollouts

@@ -74,16 +74,16 @@ class _Collection:
 def _collection(text: str) -> _Collection | None:
     text = re.sub(r"^(?:[a-zA-Z] ?(?:\\in\b|= ?(?=[(\[]|\\\{))|[A-Z](?=\(.*,)|\([a-z], ?[a-z]\) ?=) ?", "", text)
     text = spell_numbers(text) if " and " in text else text
-    if len(items := _split(text)) > 1:
+    if len(items := split_items(text)) > 1:
         if read_quantity(text):  # 2 hours and 45 minutes
             return None
         # Roots come in any order. Three or more plain items may be a ranking.
         return _Collection(items, ordered=len(items) > 2 and not re.search(r" or | and |=|\\cup", text))
     found = re.fullmatch(r"\\?\{(.*?)\\?\}", text)
-    if found and (len(items := _split(found[1])) > 1 or text.startswith("\\")):
+    if found and (len(items := split_items(found[1])) > 1 or text.startswith("\\")):
         return _Collection(items, ordered=False)
     if found := re.fullmatch(r"([(\[])(.*,.*)([)\]])", text):
-        items = _split(found[2])
+        items = split_items(found[2])
         return _Collection(
             items if len(items) > 1 else [item.strip() for item in found[2].split(",")], found[1] + found[3]
         )
@@ -102,11 +102,11 @@ def _range(text: str) -> _Collection | None:
     return _Collection([(found[1] or r"-\infty").strip(), (found[4] or r"\infty").strip()], brackets)
 
 
-def _split(text: str) -> list[str]:
+def split_items(text: str, separator: re.Pattern[str] = SEPARATOR) -> list[str]:
     """At the separators outside brackets."""
     text = THOUSANDS.sub(lambda match: match[0].replace(",", ""), text)
     items, start, depth = [], 0, 0
-    for found in SEPARATOR.finditer(text):
+    for found in separator.finditer(text):
         depth += (found[0] in "([{") - (found[0] in ")]}")
         if depth == 0 and found[0] not in ")]}":
             items.append(text[start : found.start()])
@@ -132,10 +132,10 @@ def _same_collection(given: _Collection | None, wanted: _Collection) -> str | No
 
 
 def _same_equation(given: str, wanted: str, unit: Unit | None) -> str | None:
-    if len(_split(given)) > 1 or re.search("[<>]", given + wanted):
+    if len(split_items(given)) > 1 or re.search("[<>]", given + wanted):
         return None
     a, b = ([side.strip() for side in re.split("[=≈]", text)] for text in (given, wanted))
-    if len(a) == len(b) == 2 and (x := _difference(*a)) and (y := _difference(*b)) and _proportional(x, y):
+    if len(a) == len(b) == 2 and (x := difference(*a)) and (y := difference(*b)) and _proportional(x, y):
         return "same equation"
     names = [wording(sides[0]) for sides in (a, b) if len(sides) > 1 and NAME.fullmatch(sides[0])]
     if len(names) == 2 and names[0] != names[1] and all(len(name) == 1 for name in names):
@@ -155,7 +155,7 @@ def _results(sides: list[str], approximate: bool) -> list[str]:
     return sides[-1:]
 
 
-def _difference(left: str, right: str) -> tuple[Number, ...] | None:
+def difference(left: str, right: str) -> tuple[Number, ...] | None:
     a, b = evaluate(left), evaluate(right)
     if not a or not b or len(a) == len(b) == 1:
         return None

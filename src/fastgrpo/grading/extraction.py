@@ -18,14 +18,22 @@ def is_formatted(response: str) -> bool:
     return FORMAT.fullmatch(response) is not None
 
 
+def visible(response: str) -> str:
+    """Without its reasoning. A closing tag on its own ends reasoning that the prompt opened."""
+    return THINKING.sub(" ", response).rpartition("</think>")[2]
+
+
+def answer_text(response: str) -> str:
+    """What is in the answer blocks, or all that is visible if there are none."""
+    return " ".join(BLOCK.findall(text := visible(response)) or [text])
+
+
 def candidates(response: str, strict: bool) -> list[str]:
     """Every answer given: in answer blocks, else in boxes, else (unless `strict`) as the prose's conclusion."""
-    # A closing tag on its own ends reasoning that the prompt opened.
-    visible = THINKING.sub(" ", response).rpartition("</think>")[2]
-    if blocks := BLOCK.findall(visible):
+    if blocks := BLOCK.findall(text := visible(response)):
         found = [answer for block in blocks for answer in _boxed(block) or [block]]
     else:
-        found = _boxed(visible) or ([] if strict else conclusions(re.sub(r"</?answer>", " ", visible)))
+        found = _boxed(text) or ([] if strict else conclusions(re.sub(r"</?answer>", " ", text)))
     return list(dict.fromkeys(answer.strip() for answer in found if answer.strip()))
 
 

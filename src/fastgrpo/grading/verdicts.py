@@ -76,6 +76,12 @@ def is_checkable(answer: str, choices: Sequence[str] = ()) -> bool:
     )
 
 
+def is_sentence(text: str, choices: Sequence[str] | None) -> bool:
+    """Only a sentence is searched for what it claims. A wrong formula or option is not picked apart."""
+    worded = re.search(r"(?<![\\\w])[^\W\d]{2}", text)
+    return bool(worded and not read_quantity(text) and not (choices is not None and names_letter(text, choices)))
+
+
 class _Reference:
     def __init__(self, answer: str, choices: Sequence[str], unit: str | None) -> None:
         self.text, self.choices = plain(answer), choices
@@ -90,13 +96,7 @@ class _Reference:
         reason = self._check(text)
         if not reason and (glossed := re.fullmatch(r"(.+) \((.+)\)", text)):  # 0.5 (1/2)
             reason = self._check(glossed[2]) and self._check(glossed[1])
-        # Only a sentence is searched for what it claims. A wrong formula or option is not picked apart.
-        if (
-            reason
-            or not re.search(r"(?<![\\\w])[^\W\d]{2}", text)
-            or read_quantity(text)
-            or (self.options and names_letter(text, self.choices))
-        ):
+        if reason or not is_sentence(text, self.choices if self.options else None):
             return [reason]
         said = claims(text, self.numeric) or (claims(text, numeric=False) if self.options else [])
         return [self._check(plain(claim)) for claim in said] or [None]

@@ -5,18 +5,17 @@ Q counts questions, G the responses to one question, and T tokens.
 
 from fastgrpo.method.assessment import Assessment, assess
 from fastgrpo.method.difficulty import (
-    TIERS,
     combined_difficulty,
     extrinsic_difficulty,
     hard_questions,
     rank_complexity,
     threshold,
-    tier,
 )
 from fastgrpo.method.loss import advantages, gradient_coefficient, k3, kl_weight, token_loss
 from fastgrpo.method.rewards import Outcomes, length_reward, thinking_reward
 from fastgrpo.method.schedules import phase, select
 from fastgrpo.settings import MethodSettings
+from fastgrpo.tiers import TIERS, tier
 
 __all__ = [
     "TIERS",

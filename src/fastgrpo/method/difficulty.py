@@ -7,17 +7,12 @@ from torch import Tensor
 
 from fastgrpo.settings import MethodSettings
 
-TIERS = ("easy", "medium", "hard")
 THRESHOLD_POOL = 128
 
 
 def extrinsic_difficulty(correct: Tensor) -> Tensor:
     """[Q,G] -> [Q]: S_ext, the share of a group that is wrong."""
     return (~correct).double().sum(-1) / correct.shape[-1]
-
-
-def tier(s_ext: float) -> str:
-    return "easy" if s_ext <= 0.25 else "hard" if s_ext >= 0.75 else "medium"
 
 
 def rank_complexity(c: Tensor) -> Tensor:

@@ -69,15 +69,28 @@ class QwenVL(Family):
         return positions[:, 0]
 
 
-FAMILIES = {"idefics3": SmolVLM(), "smolvlm": SmolVLM(), "qwen2_5_vl": QwenVL(), "qwen3_vl": QwenVL()}
+class TextOnly(Family):
+    vision_modules = ()
+
+    def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int:
+        return 0
+
+    def features(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+        raise AssertionError("questions with images are refused before the model loads")
+
+
+FAMILIES: dict[str, Family] = {
+    **dict.fromkeys(("idefics3", "smolvlm"), SmolVLM()),
+    **dict.fromkeys(("qwen2_5_vl", "qwen3_vl"), QwenVL()),
+    **dict.fromkeys(("llama", "qwen2", "qwen3"), TextOnly()),
+}
 
 
 def family_of(config: Any) -> Family:
     if config.model_type not in FAMILIES:
         raise UserError(
-            f"{config.name_or_path} is a '{config.model_type}' model. "
-            "Use one of the SmolVLM, Qwen2.5-VL or Qwen3-VL families."
+            f"{config.name_or_path} is a '{config.model_type}' model. Use one of these types: {', '.join(FAMILIES)}."
         )
-    if getattr(config.text_config, "sliding_window", None):
+    if getattr(config.get_text_config(), "sliding_window", None):
         raise UserError(f"{config.name_or_path} uses sliding-window attention, which is not supported.")
     return FAMILIES[config.model_type]

@@ -67,15 +67,15 @@ def feature_cache(megabytes: int) -> LRUCache[tuple[str, ...], Tensor]:
 
 def run_layers(model: Any, ids: Tensor, positions: Tensor, layout: Layout, features: Tensor | None = None) -> Tensor:
     """[T] ids -> [T, width] hidden states."""
-    encoded = None
+    encoded = {}
     if features is not None:
         embeddings, *deeper = ([level] for level in features)
-        encoded = {"image": SimpleNamespace(pooler_output=embeddings, deepstack_features=deeper)}
+        encoded["mm_encoder_outputs"] = {"image": SimpleNamespace(pooler_output=embeddings, deepstack_features=deeper)}
     hidden: Tensor = model.model(
         input_ids=ids[None],
         position_ids=positions.unsqueeze(-2),
-        mm_encoder_outputs=encoded,
         layout=layout,
         use_cache=False,
+        **encoded,
     ).last_hidden_state
     return hidden.squeeze(0)

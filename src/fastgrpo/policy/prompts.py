@@ -33,7 +33,8 @@ class Prompter:
     """A model's processor and chat template."""
 
     def __init__(self, processor: Any, config: Any, max_pixels: int, stop_tokens: Sequence[int]) -> None:
-        self.processor, self.tokenizer = processor, processor.tokenizer
+        self.processor, self.tokenizer = processor, tokenizer_of(processor)
+        self.sees = processor is not self.tokenizer
         self.max_pixels, self.stop_tokens = max_pixels, tuple(stop_tokens)
         self._image_tokens = family_of(config).limit_pixels(processor, config, max_pixels)
         # The prompt and the vision pass ask for the same inputs, one right after the other.
@@ -41,13 +42,13 @@ class Prompter:
 
         markers = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
         placeholders = [token for name in markers if (token := getattr(config, name, None)) is not None]
-        padding = range(len(self.tokenizer), config.text_config.vocab_size)
+        padding = range(len(self.tokenizer), config.get_text_config().vocab_size)
         self.banned_tokens = tuple(sorted({*placeholders, *padding}))
         control = [*self.tokenizer.convert_ids_to_tokens([*placeholders, *stop_tokens])]
         self._control = re.compile("|".join(re.escape(token) for token in control if token))
 
-        opening = self._render("?", 0)
-        before, _, after = self._render("?", 0, reply="\0").partition("\0")
+        opening = self.render("?", 0)
+        before, _, after = self.render("?", 0, reply="\0").partition("\0")
         self._opens_think = opening.rstrip().endswith("<think>")
         self._reply_lead = before.removeprefix(opening) if before.strip() == opening.strip() else ""
         closing = [token for token in self._encode(after) if token in stop_tokens]
@@ -59,13 +60,15 @@ class Prompter:
 
     def check(self, questions: Sequence[Question], max_tokens: int) -> None:
         """Refuse the prompts that the model cannot take. None is ever cut."""
-        template = len(self._encode(self._render("", 0)))
+        template = len(self._encode(self.render("", 0)))
         problems = []
         for question in questions:
             text = question.prompt().replace(IMAGE_MARKER, "")
             # A token is at least a byte, so most rows pass without being processed.
             bound = template + len(text.encode()) + len(question.images) * self._image_tokens
-            if found := self._control.search(" ".join([text, *question.worked_responses()])):
+            if question.images and not self.sees:
+                problems.append(f"{question.origin}: has an image, and this model reads only text. Use another model.")
+            elif found := self._control.search(" ".join([text, *question.worked_responses()])):
                 problems.append(f"{question.origin}: '{found[0]}' is a control token of this model. Remove it.")
             elif bound > max_tokens and (length := self.inputs(question)["input_ids"].shape[1]) > max_tokens:
                 problems.append(
@@ -86,27 +89,32 @@ class Prompter:
     def _encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def _render(self, text: str, images: int, reply: str | None = None) -> str:
+    def render(self, text: str, images: int, reply: str | None = None) -> str:
         content: list[dict[str, str]] = []
         for index, part in enumerate(text.split(IMAGE_MARKER, images)):
             content += [{"type": "image"}] * bool(index)
             content += [{"type": "text", "text": part}] if part or not images else []
-        turns = [{"role": "user", "content": content}]
+        turns = [{"role": "user", "content": content if self.sees else text}]
         if reply is not None:
-            turns.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
+            turns.append({"role": "assistant", "content": [{"type": "text", "text": reply}] if self.sees else reply})
         if not self.processor.chat_template:
             raise UserError("This model has no chat template. Use its instruction-tuned version.")
-        return str(self.processor.apply_chat_template(turns, add_generation_prompt=reply is None))
+        return str(self.processor.apply_chat_template(turns, add_generation_prompt=reply is None, tokenize=False))
 
     def _process_afresh(self, text: str, pictures: tuple[Picture, ...]) -> Mapping[str, Tensor]:
         images = [_thicken(picture.open()) for picture in pictures]
         inputs: Mapping[str, Tensor] = self.processor(
-            text=[self._render(text, len(images))],
-            images=[images] if images else None,
+            text=[self.render(text, len(images))],
+            **({"images": [images]} if images else {}),
             add_special_tokens=False,
             return_tensors="pt",
         )
         return inputs
+
+
+def tokenizer_of(processor: Any) -> Any:
+    """A text-only model's processor is its tokenizer."""
+    return getattr(processor, "tokenizer", processor)
 
 
 def _thicken(image: Image.Image) -> Image.Image:

@@ -68,8 +68,8 @@ class _Batch:
         self.policy, self.settings, self.device = policy, settings, policy.hardware.device
         self.model = decoding_copy(policy.model, policy.hardware)
         self.distribution = policy.distribution(settings)
-        self.prompts = Pool(policy.model.config.text_config, policy.hardware)
-        self.responses = Pool(policy.model.config.text_config, policy.hardware)
+        self.prompts = Pool(policy.model.config.get_text_config(), policy.hardware)
+        self.responses = Pool(policy.model.config.get_text_config(), policy.hardware)
         self.slots: list[_Slot] = []
 
     def admit(self, index: int, request: Request) -> list[Draft]:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from fastgrpo.data.previews import save_previews
 from fastgrpo.method import TIERS, tier
 from fastgrpo.training.step import Lesson, Step
 
@@ -32,7 +34,7 @@ def metrics(step: Step) -> dict[str, Any]:
 
 
 def _lesson_metrics(step: Step, lesson: Lesson) -> dict[str, Any]:
-    assessment = lesson.assessment
+    assessment, responses = lesson.assessment, [response for group in step.kept for response in group.responses]
     update = {
         key: value if value is not None and math.isfinite(value) else None for key, value in vars(lesson.update).items()
     }
@@ -46,15 +48,18 @@ def _lesson_metrics(step: Step, lesson: Lesson) -> dict[str, Any]:
         "beta": assessment.beta.mean().item(),
         "theta": assessment.theta,
         "above_theta": int(assessment.hard.sum()),
-        "kept_length": fmean(r.length for group in step.kept for r in group.responses),
+        "kept_accuracy": fmean(r.correct for r in responses),
+        "kept_formatted": fmean(r.formatted for r in responses),
+        "kept_length": fmean(r.length for r in responses),
     }
 
 
-def rollouts(step: Step) -> Iterator[dict[str, Any]]:
+def rollouts(step: Step, folder: Path) -> Iterator[dict[str, Any]]:
     place = {group.index: row for row, group in enumerate(step.kept)}
     for group in step.groups:
         question, s_ext, row = group.question, step.s_ext[group.index], place.get(group.index)
         record = {**question.record(), "s_ext": s_ext, "tier": tier(s_ext), "kept": row is not None}
+        record["previews"] = save_previews(question, folder)
         responses = [response.record() for response in group.responses]
         if step.lesson and row is not None:
             assessment = step.lesson.assessment

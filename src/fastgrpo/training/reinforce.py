@@ -34,7 +34,7 @@ class Reinforce(Run):
     def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
         number = self.done + 1
         step = self.method.step(questions, number, self.done / self.steps, clock)
-        groups = ({"step": number, **group} for group in records.rollouts(step))
+        groups = ({"step": number, **group} for group in records.rollouts(step, self.folder))
         (self.folder / "rollouts").mkdir(exist_ok=True)
         write_text(self.folder / "rollouts" / f"step-{number:06}.jsonl", json_lines(groups))
         return records.metrics(step)

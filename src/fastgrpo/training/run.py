@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastgrpo.data import Question
-from fastgrpo.folders import append_lines, json_lines, read_lines, write_text
+from fastgrpo.folders import append_lines, recover_lines
 from fastgrpo.policy.learner import Learner
 from fastgrpo.progress import Stopwatch, log
 from fastgrpo.training import checkpoints
+from fastgrpo.training.trackers import trackers
 
 
 class Run(ABC):
@@ -26,9 +27,7 @@ class Run(ABC):
             self.done = state["step"]
             self.restore(state)
             log.info(f"Resuming {self.folder} after step {self.done} of {self.steps}")
-        self.metrics = read_lines(self.folder / "metrics.jsonl")[: self.done]
-        if (self.folder / "metrics.jsonl").exists():  # steps after the checkpoint will be taken again
-            write_text(self.folder / "metrics.jsonl", json_lines(self.metrics))
+        self.metrics = recover_lines(self.folder / "metrics.jsonl", self.done)  # later steps are taken again
 
     @abstractmethod
     def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
@@ -51,19 +50,21 @@ class Run(ABC):
 
     def advance(self, to: int) -> None:
         pace, first = Stopwatch(), self.done
-        while self.done < to:
-            clock = Stopwatch()
-            measured = self.step(self._batch(), clock)
-            self.done += 1
-            phases = {f"seconds_{phase}": round(seconds, 3) for phase, seconds in clock.phases.items()}
-            row = {"step": self.done, "seconds": round(clock.seconds, 3), **measured, **phases}
-            self.metrics.append(row)
-            append_lines(self.folder / "metrics.jsonl", [row])
-            left = pace.time_left(self.done - first, self.steps - self.done)
-            log.info(f"step {self.done}/{self.steps}  {self.describe(row)}  {clock.seconds:.1f} s, {left}")
-            self.review()
-            if self.done % self.learner.settings.save_every == 0 or self.done == to:
-                checkpoints.save(self.folder, self.done, self.state())
+        with trackers(self.learner.settings, first) as track:
+            while self.done < to:
+                clock = Stopwatch()
+                measured = self.step(self._batch(), clock)
+                self.done += 1
+                phases = {f"seconds_{phase}": round(seconds, 3) for phase, seconds in clock.phases.items()}
+                row = {"step": self.done, "seconds": round(clock.seconds, 3), **measured, **phases}
+                self.metrics.append(row)
+                append_lines(self.folder / "metrics.jsonl", [row])
+                track(row)
+                left = pace.time_left(self.done - first, self.steps - self.done)
+                log.info(f"step {self.done}/{self.steps}  {self.describe(row)}  {clock.seconds:.1f} s, {left}")
+                self.review()
+                if self.done % self.learner.settings.save_every == 0 or self.done == to:
+                    checkpoints.save(self.folder, self.done, self.state())
 
     def finish(self) -> Path:
         """Train to the end, and return the folder of the exported model."""

@@ -1,0 +1,1 @@
+"""One HTML page on runs and evaluations, which needs no network."""
