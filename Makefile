@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SHAPE ?= 3B
 
-.PHONY: install demo test lint docs benchmark
+.PHONY: install demo test lint docs benchmark gpu-check
 
 install: .venv/installed
 
@@ -27,3 +28,10 @@ docs: install
 
 benchmark: install
 	$(BIN)/python benchmarks/step.py
+
+gpu-check: export HF_HUB_OFFLINE = 1
+gpu-check: install
+	$(BIN)/pytest tests/policy/test_devices.py
+	$(BIN)/python benchmarks/shapes.py $(SHAPE) runs/random-$(SHAPE)
+	$(BIN)/python benchmarks/step.py --model runs/random-$(SHAPE) --complexity texture \
+		--tokens 256 --steps 3 --warm-up 1 --trl-batch 8 16

@@ -43,7 +43,7 @@ def run_ours(args, out):
     os.environ["FASTGRPO_CACHE"] = str(out / "cache")  # image complexity is computed, not remembered
     rows = [{"question": q.text, "answer": q.answer, "image": q.images[0].read()} for q in questions(args.steps)]
     fastgrpo.train(
-        model=MODEL,
+        model=args.model,
         data=rows,
         out=out / "run",
         steps=args.steps,
@@ -56,11 +56,15 @@ def run_ours(args, out):
         schedule="none",
         reward=varied,
         precision=args.precision,
+        complexity=args.complexity,
+        cuda_graphs=bool(args.cuda_graphs),
     )
     steps = [json.loads(line) for line in (out / "run/metrics.jsonl").read_text().splitlines()]
     assert all(step["kept"] == QUESTIONS for step in steps)
     phases = [key for key in steps[0] if key.startswith("seconds_")]
-    return steps, {key.removeprefix("seconds_"): statistics.mean(s[key] for s in steps) for key in phases}
+    return steps, {
+        key.removeprefix("seconds_"): statistics.mean(s[key] for s in steps[args.warm_up :]) for key in phases
+    }
 
 
 def run_trl(args, out):
@@ -76,6 +80,8 @@ def run_trl(args, out):
             self.began = time.perf_counter()
 
         def on_step_end(self, *_, **__):
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
             steps.append({"seconds": time.perf_counter() - self.began})
 
         def on_log(self, *_, logs, **__):
@@ -83,22 +89,24 @@ def run_trl(args, out):
                 steps[-1].update(grad_norm=logs["grad_norm"], length=logs["completions/mean_length"])
 
     dtype = getattr(torch, args.trl_weights)
-    model = AutoModelForImageTextToText.from_pretrained(MODEL, dtype=dtype)
-    model.model.vision_model.requires_grad_(False)
-    model.model.connector.requires_grad_(False)
+    model = AutoModelForImageTextToText.from_pretrained(args.model, dtype=dtype)
+    for part in model.model.children():
+        part.requires_grad_(part is model.get_decoder())
+    one_tile = {"size": {"longest_edge": 512}} if args.model == MODEL else {}
     rows = [
         {"prompt": [{"role": "user", "content": q.prompt().removeprefix("<image>")}], "image": q.images[0].open()}
         for q in questions(args.steps)
     ]
+    placeholders = [token for kind in ("image", "video") if (token := getattr(model.config, f"{kind}_token_id", None))]
     config = GRPOConfig(
         output_dir=str(out),
         max_steps=args.steps,
         num_generations=ROLLOUTS,
-        per_device_train_batch_size=args.trl_batch,
-        gradient_accumulation_steps=QUESTIONS * ROLLOUTS // args.trl_batch,
+        per_device_train_batch_size=args.trl_batch[0],
+        gradient_accumulation_steps=QUESTIONS * ROLLOUTS // args.trl_batch[0],
         max_completion_length=args.tokens[0],
         # A sampled image placeholder would crash TRL's next forward pass.
-        generation_kwargs={"min_new_tokens": args.tokens[0], "suppress_tokens": [model.config.image_token_id]},
+        generation_kwargs={"min_new_tokens": args.tokens[0], "suppress_tokens": placeholders},
         learning_rate=LR,
         beta=0.01,
         loss_type="grpo",
@@ -116,7 +124,7 @@ def run_trl(args, out):
         reward_funcs=lambda completions, **_: [reward(turns[0]["content"]) for turns in completions],
         args=config,
         train_dataset=Dataset.from_list(rows),
-        processing_class=AutoProcessor.from_pretrained(MODEL, size={"longest_edge": 512}),
+        processing_class=AutoProcessor.from_pretrained(args.model, **one_tile),
         callbacks=[Clock()],
     ).train()
     return steps, {}
@@ -130,19 +138,24 @@ def measure(args):
         total = time.perf_counter() - began
     assert len(steps) == args.steps
     assert all(step["length"] == args.tokens[0] and step["grad_norm"] > 0 for step in steps), steps
-    seconds = [step["seconds"] for step in steps]
+    seconds = [step["seconds"] for step in steps[args.warm_up :]]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if (torch := sys.modules["torch"]).cuda.is_available():
+        peak = torch.cuda.max_memory_reserved()
     result = {"seconds": seconds, "one_off": total - sum(seconds), "peak_gb": peak / 1e9, "phases": phases}
     args.result.write_text(json.dumps(result))
 
 
-def spawn(side, tokens, args):
+def spawn(side, tokens, args, **changes):
+    """What the side took, or None if it failed, as a batch that is too large does."""
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
-        options = vars(args) | {"side": side, "tokens": tokens, "result": result}
+        options = (
+            vars(args) | {"side": side, "tokens": tokens, "result": result, "trl_batch": args.trl_batch[0]} | changes
+        )
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-        subprocess.run([sys.executable, __file__, *flags], check=True, stdout=sys.stderr)
-        return json.loads(result.read_text())
+        failed = subprocess.run([sys.executable, __file__, *flags], stdout=sys.stderr).returncode
+        return None if failed else json.loads(result.read_text())
 
 
 def compare(args):
@@ -159,27 +172,38 @@ def compare(args):
     print("|---|---|---|---|---|---|")
     notes = []
     for tokens in args.tokens:
-        trl, ours = spawn("trl", tokens, args), spawn("ours", tokens, args)
-        for name, side in (("TRL", trl), ("fast-grpo", ours)):
+        sides = {f"TRL, batch {n}": spawn("trl", tokens, args, trl_batch=n) for n in args.trl_batch}
+        fastest = min(statistics.mean(side["seconds"]) for side in sides.values() if side)
+        sides["fast-grpo"] = spawn("ours", tokens, args)
+        if not hardware.on_cpu:
+            sides["fast-grpo, CUDA graphs"] = spawn("ours", tokens, args, cuda_graphs=1)
+        for name, side in sides.items():
+            if not side:
+                print(f"| {tokens} | {name} | failed | | | |")
+                continue
+            if phases := ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in side["phases"].items()):
+                notes.append(f"{name}, seconds at {tokens} tokens: {phases}")
             mean = statistics.mean(side["seconds"])
             print(
                 f"| {tokens} | {name} | {mean:.1f} ({min(side['seconds']):.1f}-{max(side['seconds']):.1f}) "
                 f"| {side['one_off']:.0f} | {side['peak_gb']:.1f} "
-                f"| {statistics.mean(trl['seconds']) / mean:.1f}x |",
+                f"| {fastest / mean:.1f}x |",
                 flush=True,
             )
-        phases = ", ".join(f"{name} {seconds:.1f}" for name, seconds in ours["phases"].items())
-        notes.append(f"fast-grpo's seconds at {tokens} tokens: {phases}")
     print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--complexity", default="both", help="texture needs no classifier, and so no network")
     parser.add_argument("--tokens", type=int, nargs="+", default=[64, 256], help="response lengths")
-    parser.add_argument("--steps", type=int, default=2, help="steps timed on each side")
+    parser.add_argument("--steps", type=int, default=2, help="steps on each side")
+    parser.add_argument("--warm-up", type=int, default=0, help="of those, how many count as one-off work")
     parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
     parser.add_argument("--trl-weights", choices=["bfloat16", "float32"], help="default: as the precision")
-    parser.add_argument("--trl-batch", type=int, default=8, help="responses in one of TRL's backward passes")
+    parser.add_argument("--trl-batch", type=int, nargs="+", default=[4], help="responses in a backward pass of TRL")
+    parser.add_argument("--cuda-graphs", type=int, default=0, help=argparse.SUPPRESS)
     parser.add_argument("--side", choices=["ours", "trl"], help=argparse.SUPPRESS)
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

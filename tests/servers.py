@@ -13,30 +13,20 @@ from types import SimpleNamespace
 
 
 @contextmanager
-def scripted(reply):
-    """`reply(request)` gives the text, or a status code to fail with. Yields the `url` and the `requests` seen."""
-    requests = []
+def serving(respond):
+    """`respond(path, body, headers)` gives a status and a document. Yields the address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            content = body["messages"][0]["content"]
-            parts = [{"text": content}] if isinstance(content, str) else content
-            request = SimpleNamespace(**body, key=self.headers["Authorization"], parts=parts)
-            request.text = "".join(part.get("text", "") for part in parts)
-            requests.append(request)
-            status, answer = 200, reply(request)
-            if isinstance(answer, int):
-                status, document = answer, {"error": {"message": f"no good: {request.key}"}}
-            else:
-                ending = "length" if answer.endswith("...") else "stop"
-                choice = {"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": ending}
-                document = {"choices": [choice], "usage": {"completion_tokens": len(answer.split())}}
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, document = respond(self.path, json.loads(body or "{}"), self.headers)
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")
             self.end_headers()
-            self.wfile.write(json.dumps(document).encode())
+            self.wfile.write(b"" if document is None else json.dumps(document).encode())
+
+        do_GET = do_POST
 
         def log_message(self, *_):
             pass
@@ -44,9 +34,30 @@ def scripted(reply):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/v1", requests=requests)
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextmanager
+def scripted(reply):
+    """`reply(request)` gives the text, or a status code to fail with. Yields the `url` and the `requests` seen."""
+    requests = []
+
+    def respond(_, body, headers):
+        content = body["messages"][0]["content"]
+        parts = [{"text": content}] if isinstance(content, str) else content
+        request = SimpleNamespace(**body, key=headers["Authorization"], parts=parts)
+        request.text = "".join(part.get("text", "") for part in parts)
+        requests.append(request)
+        if isinstance(answer := reply(request), int):
+            return answer, {"error": {"message": f"no good: {request.key}"}}
+        ending = "length" if answer.endswith("...") else "stop"
+        choice = {"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": ending}
+        return 200, {"choices": [choice], "usage": {"completion_tokens": len(answer.split())}}
+
+    with serving(respond) as url:
+        yield SimpleNamespace(url=f"{url}/v1", requests=requests)
 
 
 @contextmanager

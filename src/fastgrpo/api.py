@@ -3,18 +3,20 @@
 Each checks its settings, data and folder before it imports torch, so that a mistake is quick to hear of.
 """
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastgrpo.data.reading import digest, read_questions, read_sets
+from fastgrpo import jobs, ranks
+from fastgrpo.data.reading import read_questions, read_sets
 from fastgrpo.data.rows import ad_hoc_question
-from fastgrpo.errors import UserError, raise_all
+from fastgrpo.errors import UserError
 from fastgrpo.evaluation import causes, curation, suite
 from fastgrpo.evaluation.comparison import comparable, paired_difference
 from fastgrpo.evaluation.judge import Judge
 from fastgrpo.evaluation.saved import finished_evaluations
-from fastgrpo.folders import claim
+from fastgrpo.folders import holding, write_text
 from fastgrpo.grading import extract_answer
 from fastgrpo.progress import log
 from fastgrpo.settings import (
@@ -25,40 +27,45 @@ from fastgrpo.settings import (
     JudgeSettings,
     ReportSettings,
     SftSettings,
+    StudySettings,
     TrainSettings,
 )
-from fastgrpo.training.custom_rewards import load_rewards
-from fastgrpo.training.trackers import check_installed
+from fastgrpo.study.plan import START, make_plan
+from fastgrpo.study.results import results_of
+from fastgrpo.study.running import carry_out
 
 Recipe = str | Path | None
 
 
 def train(recipe: Recipe = None, /, **overrides: Any) -> Path:
     """Run FAST-GRPO, or resume it. Returns the folder of the trained model."""
-    settings = TrainSettings.resolve(recipe, **overrides)
-    check_installed(settings)
-    rewards, questions = load_rewards(settings.reward), read_questions(settings)
-    with claim(settings.with_steps(len(questions)), "train", digest(questions)):
-        from fastgrpo.policy.loading import load_policy
-        from fastgrpo.training.reinforce import Reinforce
-
-        model = Reinforce(load_policy(settings, questions), questions, settings, rewards).finish()
-        log.info(f"Wrote {write_report(settings.out)}")
-        return model
+    model = jobs.reinforce(settings := TrainSettings.resolve(recipe, **overrides))
+    if not settings.dry_run:
+        log.info(f"Wrote {ranks.lead(lambda: write_report(settings.out))}")
+    return model
 
 
 def sft(recipe: Recipe = None, /, **overrides: Any) -> Path:
     """Warm-start a model on worked solutions. Returns the folder of the trained model."""
-    settings = SftSettings.resolve(recipe, **overrides)
-    check_installed(settings)
-    questions = read_questions(settings)
-    raise_all([f"{q.origin}: no worked solution. Give it a 'solution'." for q in questions if not q.solutions])
-    with claim(settings.with_steps(len(questions)), "sft", digest(questions)):
-        from fastgrpo.policy.learner import Learner
-        from fastgrpo.policy.loading import load_policy
-        from fastgrpo.training.warm_start import WarmStart
+    return jobs.warm_start(SftSettings.resolve(recipe, **overrides))
 
-        return WarmStart(Learner(load_policy(settings, questions), settings), questions).finish()
+
+def run_study(study: str | Path, /, *others: str | Path, **overrides: Any) -> list[dict[str, Any]]:
+    """Run every variant at every seed, or resume. Returns what results.json holds, or the runs of a `dry_run`."""
+    from fastgrpo.report.page import write_study_page
+
+    settings = StudySettings.resolve(**overrides)
+    plan = make_plan([study, *others], settings)
+    if settings.dry_run:
+        return [{"variant": trial.name, **trial.variant.model_dump(), **dict(trial.train)} for trial in plan.trials]
+    if (plan.out / "results.json").exists() and not (plan.out / START).exists():
+        raise UserError(f"{plan.out} holds a results.json that is not a study's. Choose another --out.")
+    with ranks.leading(holding(plan.out)):
+        carry_out(plan)
+        results = results_of(plan)
+        ranks.lead(lambda: write_text(plan.out / "results.json", json.dumps(results, indent=2) + "\n"))
+        log.info(f"Wrote {ranks.lead(lambda: write_study_page(plan, results))}")
+    return results
 
 
 def evaluate(recipe: Recipe = None, /, **overrides: Any) -> dict[str, Any]:
@@ -121,7 +128,7 @@ class Reply:
 def ask(question: str, /, **overrides: Any) -> list[Reply]:
     """Put one question to a model. Returns a reply for each of `rollouts`, which is 1 by default."""
     settings = AskSettings.resolve(**overrides)
-    asked = ad_hoc_question(question, settings.image)
+    asked = ad_hoc_question(question, settings.image, settings.video, settings.video_frames)
 
     from fastgrpo.policy.loading import load_policy
     from fastgrpo.policy.sampler import Request, sample

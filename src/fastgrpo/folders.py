@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,16 +17,20 @@ import tomli_w
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from fastgrpo.errors import UserError
-from fastgrpo.settings import RunSettings, flag, read_toml
+from fastgrpo import ranks
+from fastgrpo.errors import UserError, within_disk
+from fastgrpo.progress import log
+from fastgrpo.settings import RunSettings, TuningSettings, flag, read_toml
 
 FORMAT = 1
-RESULTS = ("metrics.jsonl", "rollouts", "checkpoints", "model", "responses.jsonl", "summary.json")
+NOTES = "fastgrpo.json"  # beside an exported model: how it was tuned
+RESULTS = ("metrics.jsonl", "rollouts", "checkpoints", "model", "adapter", "responses.jsonl", "summary.json")
 # These change how a job runs but not what it computes, or are compared by their content instead.
 MAY_CHANGE = {
     *("out", "device", "precision", "save_every", "feature_cache_mb", "max_prompt_tokens", "sample_batch"),
     *("micro_batch_tokens", "gradient_checkpointing", "data", "limit", "columns", "model", "epochs", "tiers"),
     *("judge", "judge_endpoint", "judge_tokens", "concurrency", "timeout", "benchmark", "log_to"),
+    *("vllm", "cuda_graphs", "trust_remote_code"),
 }
 
 
@@ -90,12 +95,29 @@ def holding(folder: Path) -> Iterator[None]:
 @contextmanager
 def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
     """Hold `settings.out` for this job. Results already there must be this same job's."""
+    if len(set(ranks.gather(data_digest))) > 1:
+        raise UserError("The ranks read different data. Give every node the same files.")
+    with within_disk(settings.out), ranks.leading(_claim(settings, command, data_digest)):
+        if not all(ranks.gather((settings.out / "run.json").exists())):
+            raise UserError(f"Not every node sees {settings.out}. Put --out on a file system that they share.")
+        yield
+
+
+def config_text(settings: RunSettings) -> str:
+    """The settings as a recipe."""
+    return tomli_w.dumps(
+        {key: _plain(value) for key, value in sorted(settings) if value is not None and key != "dry_run"}
+    )
+
+
+@contextmanager
+def _claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
     with holding(folder := settings.out):
-        config = {key: _plain(value) for key, value in sorted(settings) if value is not None}
+        config = config_text(settings)
         identity = {"command": command, "data": data_digest, "model": model_digest(settings.model)}
         ours = (folder / "run.json").exists()
         if any((folder / name).exists() for name in (RESULTS if ours else (*RESULTS, "config.toml"))):
-            changes = _changes(folder, identity, config) if ours else ["fast-grpo did not write them"]
+            changes = _changes(folder, identity, tomllib.loads(config)) if ours else ["fast-grpo did not write them"]
             if changes:
                 raise UserError(
                     f"{folder} holds other results: {'; '.join(changes)}. Choose another --out"
@@ -105,8 +127,16 @@ def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[Non
         began = json.loads((folder / "run.json").read_bytes())["began"] if ours else datetime.now(UTC).isoformat()
         record = {"format": FORMAT, **identity, "began": began, "versions": versions}
         write_text(folder / "run.json", json.dumps(record, indent=2))
-        write_text(folder / "config.toml", tomli_w.dumps(config))
+        write_text(folder / "config.toml", config)
         yield
+
+
+def is_finished(settings: TuningSettings) -> bool:
+    """Whether the exported model is that of the last step."""
+    notes = settings.out / "model" / NOTES
+    if finished := notes.exists() and json.loads(notes.read_bytes())["steps"] == settings.steps:
+        log.info(f"{settings.out} is already finished")
+    return finished
 
 
 def _changes(folder: Path, identity: Mapping[str, str], config: Mapping[str, Any]) -> list[str]:
@@ -150,14 +180,22 @@ def model_digest(model: str) -> str:
     return digest.hexdigest()[:32] if files else model
 
 
+def draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.partial")
+
+
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """A scratch folder that becomes `target` once it is whole."""
-    draft, old = (target.with_name(f".{target.name}.{state}") for state in ("partial", "old"))
+    draft, old = draft_of(target), target.with_name(f".{target.name}.old")
     shutil.rmtree(draft, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
     draft.mkdir(parents=True)
-    yield draft
+    try:
+        yield draft
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)  # the disk may be full
+        raise
     if target.exists():
         target.rename(old)
     draft.rename(target)
@@ -167,7 +205,7 @@ def replacing(target: Path) -> Iterator[Path]:
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """A scratch file that becomes `path` once it is whole."""
-    yield (draft := path.with_name(f".{path.name}.partial"))
+    yield (draft := draft_of(path.with_name(f"{path.name}.{ranks.RANK}")))  # ranks may write the same preview
     draft.replace(path)
 
 

@@ -10,6 +10,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from fastgrpo import ranks
+
 T = TypeVar("T")
 
 
@@ -20,13 +22,18 @@ class _AboveTheBar(logging.Handler):
 
 
 log = logging.getLogger("fastgrpo")
-log.setLevel(logging.INFO)
+log.setLevel(logging.ERROR if ranks.RANK else logging.INFO)  # the first rank speaks for all
 log.addHandler(_AboveTheBar())
+
+
+def quiet() -> None:
+    """For a process that works beside others: only warnings, and no bars."""
+    log.setLevel(logging.WARNING)
 
 
 def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`, with a bar and the time left once they take over a second in a terminal."""
-    yield from tqdm(items, label, total, leave=False, delay=1, disable=None)
+    yield from tqdm(items, label, total, leave=False, delay=1, disable=None if log.isEnabledFor(logging.INFO) else True)
 
 
 class Stopwatch:

@@ -53,7 +53,7 @@ class Settings(BaseModel):
     @classmethod
     def resolve(cls, recipe: str | Path | None = None, /, **overrides: Any) -> Self:
         """The recipe's values under the overrides, or a `UserError` that lists every mistake."""
-        values = {**(read_toml(Path(recipe)) if recipe else {}), **overrides}
+        values = {**(read_toml(find_toml(recipe, "recipes")) if recipe else {}), **overrides}
         try:
             return cls(**{key.replace("-", "_"): value for key, value in values.items()})
         except ValidationError as error:
@@ -75,6 +75,13 @@ class Settings(BaseModel):
 
 def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
+
+
+def find_toml(name: str | Path, shipped: str, start: Path = Path()) -> Path:
+    """The file of that path, or else one of that bare name in a folder that ships with us."""
+    package = Path(__file__).parent
+    ours = (root / shipped / f"{name}.toml" for root in (package, package.parents[1]))  # a wheel, or a checkout
+    return next((path for path in (start / name, *ours) if path.is_file()), start / name)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -99,6 +106,7 @@ class ModelSettings(HardwareSettings):
     )  # fmt: skip
     max_prompt_tokens: int = setting(4096, "longest prompt, image tokens included", ge=1)
     feature_cache_mb: int = setting(1024, "host memory for a frozen vision encoder's outputs", ge=0)
+    trust_remote_code: bool = setting(False, "run the Python code that comes with the model")
     seed: int = setting(0, "decides the order of questions and every sample", ge=0, lt=2**63)
 
 
@@ -108,6 +116,7 @@ class DataSettings(Settings):
     data: Several = setting(..., "a file, folder or hub id of questions; repeat it to mix several", min_length=1)
     limit: int | None = setting(None, "use only the first N rows of each source", ge=1)
     columns: Several = setting([], "ROLE=COLUMN, for a column under another name; repeat it for several")
+    video_frames: int = setting(8, "evenly spaced frames that stand for a video", ge=1, le=1024)
 
 
 class SamplingSettings(Settings):
@@ -120,6 +129,7 @@ class SamplingSettings(Settings):
     sample_batch: int | None = setting(
         None, "responses generated at once; by default 64 on a CPU and 256 on a GPU", ge=1
     )
+    cuda_graphs: bool = setting(False, "replay decoding steps as CUDA graphs")
 
     @model_validator(mode="before")
     @classmethod
@@ -148,6 +158,9 @@ class MethodSettings(ComplexitySettings):
     )
     schedule: Literal["slow-to-fast", "continuous", "fast-to-slow", "dynamic", "none"] = setting(
         "slow-to-fast", "which groups reach the update"
+    )
+    forecast: Literal["off", "history", "neighbours"] = setting(
+        "off", "draw the questions likely to be kept, going by their own results, or by similar questions' too"
     )
     drop_easy: float = setting(0.25, "a schedule drops as Easy an S_ext up to this", ge=0, le=1)
     drop_hard: float = setting(0.75, "a schedule drops as Hard an S_ext from this", ge=0, le=1)
@@ -185,7 +198,7 @@ class MethodSettings(ComplexitySettings):
 
     @property
     def needs_complexity(self) -> bool:
-        return self.length_reward == "fast" and self.difficulty != "extrinsic"
+        return (self.length_reward == "fast" and self.difficulty != "extrinsic") or self.forecast == "neighbours"
 
     @property
     def needs_reference(self) -> bool:
@@ -203,17 +216,19 @@ class TuningSettings(RunSettings):
 
     steps: int | None = setting(None, "updates; by default enough for --epochs", ge=1)
     epochs: float = setting(1.0, "passes over the data, when --steps is not given", gt=0)
-    questions: int = setting(4, "questions in one step", ge=1)
+    questions: int = setting(4, "questions in one step, over all ranks", ge=1)
     lr: float = setting(5e-6, "learning rate; the default is ten times higher with LoRA", gt=0)
     weight_decay: float = setting(0.01, "of AdamW", ge=0)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm", gt=0)
     lora_rank: int = setting(0, "train LoRA adapters of this rank; 0 trains the weights themselves", ge=0)
+    four_bit: bool = setting(False, "hold the language model's frozen matrices in 4 bits, under LoRA")
     train_vision: bool = setting(False, "train the vision encoder and its connector too")
     gradient_checkpointing: bool = setting(False, "recompute activations to save memory")
     micro_batch_tokens: int | None = setting(
         None, "tokens in one backward pass; by default 1024 on a CPU and 4096 on a GPU", ge=1
     )
     save_every: int = setting(10, "steps between checkpoints", ge=1)
+    dry_run: bool = setting(False, "print the resolved settings and the memory needed, and read no weights")
     log_to: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_one_or_many)] = setting(
         [], "tensorboard or wandb, to send the metrics there too; repeat it for both"
     )
@@ -223,6 +238,12 @@ class TuningSettings(RunSettings):
     def _lora_learns_faster(cls, values: dict[str, Any]) -> dict[str, Any]:
         lora = str(values.get("lora_rank", 0)) != "0"
         return {"lr": 10 * cls.model_fields["lr"].default, **values} if lora else values
+
+    @model_validator(mode="after")
+    def _four_bits_are_frozen(self) -> Self:
+        if self.four_bit and not self.lora_rank:
+            raise ValueError("--four-bit weights cannot be trained themselves. Add --lora-rank 16.")
+        return self
 
     def step_count(self, rows: int) -> int:
         return self.steps or math.ceil(self.epochs * rows / self.questions)
@@ -241,6 +262,8 @@ class TrainSettings(MethodSettings, SamplingSettings, TuningSettings):
     temperature: float = setting(1.0, "of sampling, and of every log-probability in the loss", gt=0)
     max_new_tokens: int = setting(512, "longest response; one cut off here earns nothing", ge=1)
     reward: Several = setting([], "a custom reward, FILE.py:FUNCTION[:WEIGHT]; repeat it for several")
+    vllm: Address | None = setting(None, "sample on the vLLM server at this address")
+    importance_cap: float = setting(2.0, "largest weight that corrects a token sampled by vLLM", ge=1)
 
 
 class JudgeSettings(HardwareSettings):
@@ -283,12 +306,24 @@ class EvalSettings(JudgeSettings, SamplingSettings, RunSettings):
         return len(self.benchmark) > 1 or "all" in self.benchmark
 
 
+class StudySettings(Settings):
+    out: Path = inherited(RunSettings, "out")
+    seeds: Annotated[list[int], BeforeValidator(lambda v: v if isinstance(v, list | tuple | range) else [v])] = setting(
+        [], "the seeds to run, in place of the study's"
+    )
+    scale: Name | None = setting(None, "a scale file, or the name of one that ships, in place of the study's")
+    jobs: int | None = setting(None, "runs at once, in place of the study's; 0 is one for each core", ge=0)
+    dry_run: bool = setting(False, "check the settings of every run, and list them")
+
+
 class ReportSettings(Settings):
     out: Path | None = setting(None, "the HTML file; by default report.html in the first folder")
 
 
 class AskSettings(SamplingSettings, ModelSettings):
     image: Several = setting([], "an image file; repeat it for several")
+    video: Several = setting([], "a video file; repeat it for several")
+    video_frames: int = inherited(DataSettings, "video_frames")
 
 
 class GradeSettings(DataSettings):

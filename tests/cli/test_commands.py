@@ -42,7 +42,7 @@ def test_from_a_warm_start_to_an_answer(model, classifier, tmp_path, capsys):
     config = tomllib.loads((tmp_path / "fast/config.toml").read_text())
     assert (config["steps"], config["rollouts"], config["schedule"]) == (2, 2, "slow-to-fast")
     run("train", tmp_path / "fast/config.toml")
-    assert "Resuming" in capsys.readouterr().err
+    assert "already finished" in capsys.readouterr().err
 
     trained = ("--model", tmp_path / "fast/model", "--max-new-tokens", 5)
     run("eval", *trained, *data, "--rollouts", 2, "--out", tmp_path / "eval")

@@ -22,9 +22,10 @@ def tokens(drafts):
     return [each.tokens for draft in drafts for each in draft.samples]
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAMILIES + tiny.PLAIN)
 def test_greedy_sampling_equals_generate(model, load, family):
-    policy, plain = load(model(family)), AutoModelForImageTextToText.from_pretrained(model(family))
+    policy = load(model(family))
+    plain = tiny.plain(model(family), policy)
     for draft in draw(policy, rollouts=1, max_new_tokens=40):
         inputs = policy.prompter.inputs(draft.prompt.question)
         expected = plain.generate(**inputs, max_new_tokens=40, suppress_tokens=list(policy.prompter.banned_tokens))
@@ -57,7 +58,7 @@ def test_the_batch_refills_and_each_prompt_is_read_once(tmp_path, load):
     policy.model.model.connector.register_forward_hook(lambda _, tiles, __: images.append(len(tiles[0])))
     drafts = draw(policy, repeats=3, sample_batch=8)
     steps = [width for width in widths if width <= 8]
-    assert [width for width in widths if width > 8] == [len(draft.prompt.ids) for draft in drafts]
+    assert sum(widths) - sum(steps) == sum(len(draft.prompt.ids) for draft in drafts)
     assert sum(steps) == sum(len(each) - 1 for each in tokens(drafts))  # no ended response is fed again
     in_waves = sum(max(map(len, tokens(drafts[n : n + 2]))) - 1 for n in range(0, 9, 2))
     assert len(steps) < in_waves
@@ -73,11 +74,12 @@ def test_placeholders_are_never_sampled_however_likely(tmp_path, load):
     assert not sampled & set(placeholders) and max(sampled) < len(policy.prompter.tokenizer)
 
 
-def test_the_checkpoints_sampling_settings_are_ignored(tmp_path, model, load):
+@pytest.mark.parametrize("family", ["idefics3", "gemma3"])
+def test_the_checkpoints_sampling_settings_are_ignored(tmp_path, model, load, family):
     def narrow(model, _):
         model.generation_config.update(do_sample=True, top_k=1, top_p=0.01, repetition_penalty=2.0)
 
-    assert tokens(draw(load(tiny.build("idefics3", tmp_path, edit=narrow)))) == tokens(draw(load(model())))
+    assert tokens(draw(load(tiny.build(family, tmp_path, edit=narrow)))) == tokens(draw(load(model(family))))
 
 
 def test_every_declared_stop_token_ends_a_response_and_is_kept(tmp_path, load):

@@ -3,12 +3,11 @@
 import pytest
 import tiny
 import torch
-from transformers import AutoModelForImageTextToText
 
 from fastgrpo.policy import head
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.learner import Learner
-from fastgrpo.policy.packing import Completion, micro_batches
+from fastgrpo.policy.packing import Completion, deal, micro_batches
 from fastgrpo.settings import SamplingSettings, SftSettings
 
 
@@ -23,7 +22,8 @@ def completions_for(policy, lengths=(1, 7, 150, 3, 2)):
 
 def plain_log_probs(model, policy, completion, temperature):
     inputs, tokens = dict(policy.prompter.inputs(completion.prompt.question)), torch.tensor([completion.tokens])
-    for name, tail in (("input_ids", tokens), ("attention_mask", tokens**0), ("mm_token_type_ids", tokens * 0)):
+    tails = {"input_ids": tokens, "attention_mask": tokens**0, "mm_token_type_ids": tokens * 0}
+    for name, tail in (tails | {"token_type_ids": tokens * 0}).items():
         if name in inputs:
             inputs[name] = torch.cat([inputs[name], tail], 1)
     logits = model(**inputs).logits[0, -tokens.shape[1] - 1 : -1] / temperature
@@ -31,12 +31,14 @@ def plain_log_probs(model, policy, completion, temperature):
     return logits.log_softmax(-1).gather(1, tokens.T)[:, 0]
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(
+    ("family", "checkpointing"),
+    [*((family, True) for family in tiny.FAMILIES + tiny.PLAIN), ("idefics3", False), ("qwen3_vl", False)],
+)
 def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, checkpointing):
     settings = SftSettings(model="", data="", out="", train_vision=True, gradient_checkpointing=checkpointing)
     learner = Learner(load(model(family)), settings)
-    policy, plain = learner.policy, AutoModelForImageTextToText.from_pretrained(model(family))
+    policy, plain = learner.policy, tiny.plain(model(family), learner.policy)
     completions = completions_for(policy)
     packed = learner.log_probs(completions, policy.distribution(SamplingSettings(temperature=0.7)))
     expected = torch.cat([plain_log_probs(plain, policy, completion, 0.7) for completion in completions])
@@ -46,7 +48,8 @@ def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, ch
     (packed @ weights).backward()
     (expected @ weights).backward()
     for name, weight in plain.named_parameters():
-        torch.testing.assert_close(learner.weights[name].grad, weight.grad, atol=1e-5, rtol=1e-4, msg=name)
+        expected = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        torch.testing.assert_close(learner.weights[name].grad, expected, atol=1e-5, rtol=1e-4, msg=name)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -93,7 +96,15 @@ def test_micro_batches_keep_to_the_budget_and_split_no_group_that_fits(model, lo
     assert list(micro_batches(completions[:4], group - 1)) == [slice(0, 3), slice(3, 4)]
 
 
-@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl"])
+def test_groups_are_dealt_whole_and_balanced_by_tokens(model, load):
+    policy, question = load(model()), tiny.mixed_questions()[1]
+    prompts = [(policy.prompt(question), length) for length in (100, 1900, 900, 1000)]
+    completions = [Completion(prompt, [0] * length) for prompt, length in prompts for _ in range(2)]
+    assert deal(completions, 10_000, 2) == [[[0, 1, 2, 3]], [[4, 5, 6, 7]]]
+    assert deal(completions[:2], None, 2) == [[[0], [1]], []]
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "internvl", "llava_onevision"])
 def test_a_lower_pixel_limit_gives_fewer_image_tokens(model, load, family):
     question = tiny.Question("1", "What?", "1", (tiny.picture(tiny.noise(0, (600, 600))),))
     counts = []

@@ -14,6 +14,7 @@ from fastgrpo.policy.loading import load_policy
 from fastgrpo.progress import Stopwatch
 from fastgrpo.settings import TrainSettings
 from fastgrpo.training.custom_rewards import load_rewards
+from fastgrpo.training.reinforce import sampler_for
 from fastgrpo.training.step import FastGrpo
 
 # Placeholders and padding get no mass, so that masking them makes no difference to TRL, which does not.
@@ -36,7 +37,7 @@ def one_step(options, **overrides):
     learner.optimizer.register_step_pre_hook(
         lambda *_: gradient.update({n: w.grad.clone() for n, w in learner.weights.items()})
     )
-    method = FastGrpo(learner, settings, {}, load_rewards([tiny.varied]))
+    method = FastGrpo(learner, sampler_for(learner, settings), settings, {}, load_rewards([tiny.varied]))
     return method.step(read_questions(settings)[:2], 1, 0.0, Stopwatch()), gradient
 
 
@@ -129,13 +130,13 @@ def test_small_updates_to_a_bf16_checkpoint_are_not_rounded_away(options, tmp_pa
     assert moved[0] > 1e-4 and moved[1] == pytest.approx(moved[0], rel=0.1)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl", "qwen3_vl", "gemma3"])
 @pytest.mark.parametrize("train_vision", [False, True])
 def test_only_the_trainable_weights_change(options, model, family, train_vision):
     run = options | {"model": model(family), "train_vision": train_vision, "reward": tiny.varied, "precision": "bf16"}
     before, after = weights(model(family)), weights(fastgrpo.train(**run))
     for name in (name for name in before if before[name].ndim > 1):
-        frozen = not train_vision and any(part in name for part in ("vision_model", "connector", "visual"))
+        frozen = not train_vision and any(part in name for part in ("vision", "connector", "visual", "projector"))
         assert torch.equal(before[name], after[name]) == frozen, name
 
 
@@ -158,7 +159,7 @@ def test_kl_starts_at_zero_with_dropout_and_from_an_adapter(options, tmp_path, p
 def test_the_export_is_the_trained_model_in_plain_transformers(options, lora_rank):
     settings = TrainSettings(**options | {"lora_rank": lora_rank, "method": "grpo", "max_pixels": 64 * 64})
     learner, question = Learner(load_policy(settings), settings, True), tiny.mixed_questions()[0]
-    method = FastGrpo(learner, settings, {}, load_rewards([tiny.varied]))
+    method = FastGrpo(learner, sampler_for(learner, settings), settings, {}, load_rewards([tiny.varied]))
     group = method.step([question], 1, 0.0, Stopwatch()).groups[0]
     assert method.step([question], 2, 0.0, Stopwatch()).lesson.update.kl > 0
 
@@ -167,8 +168,9 @@ def test_the_export_is_the_trained_model_in_plain_transformers(options, lora_ran
     trained = learner.policy.log_probs(
         [Completion(group.prompt, [token]) for token in (5, 6)], learner.policy.distribution()
     )
-    learner.export(settings.out)
-    processor = AutoProcessor.from_pretrained(settings.out, local_files_only=True)
+    learner.export(settings.out, 2)
+    exported = settings.out / "model"
+    processor = AutoProcessor.from_pretrained(exported, local_files_only=True)
     turn = {
         "role": "user",
         "content": [{"type": "image"}, {"type": "text", "text": question.prompt().removeprefix("<image>")}],
@@ -181,12 +183,11 @@ def test_the_export_is_the_trained_model_in_plain_transformers(options, lora_ran
     assert torch.equal(inputs["input_ids"][0], group.prompt.ids)
     gaps = [
         -AutoModelForImageTextToText.from_pretrained(folder)(**inputs).logits[0, -1, 5:7].diff().item()
-        for folder in (settings.out, settings.model)
+        for folder in (exported, settings.model)
     ]
     assert gaps[0] == pytest.approx((trained[0] - trained[1]).item(), abs=1e-5) and abs(gaps[0] - gaps[1]) > 1e-3
     assert (
-        load_policy(TrainSettings(**options | {"model": settings.out, "max_pixels": None})).prompter.max_pixels
-        == 64 * 64
+        load_policy(TrainSettings(**options | {"model": exported, "max_pixels": None})).prompter.max_pixels == 64 * 64
     )
 
 

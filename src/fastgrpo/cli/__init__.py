@@ -6,8 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from fastgrpo.cli.commands import COMMANDS, Command
-from fastgrpo.errors import UserError, suggest
+from fastgrpo import ranks
+from fastgrpo.cli.commands import COMMANDS, ON_SEVERAL_RANKS, Command
+from fastgrpo.errors import Stopped, UserError, suggest
 from fastgrpo.settings import flag
 
 
@@ -17,13 +18,17 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    if not sys.stderr.isatty():
+    if ranks.RANK or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         parsed, unknown = _parser().parse_known_args(argv)
         options = vars(parsed)
-        command = COMMANDS[options.pop("command")]
+        command = COMMANDS[name := options.pop("command")]
+        if ranks.SIZE > 1 and name not in ON_SEVERAL_RANKS:
+            raise UserError(f"`{name}` runs in one process. torchrun is for {', '.join(ON_SEVERAL_RANKS)}.")
+        if ranks.RANK:
+            _silence_output()
         if unknown:
             flags = map(flag, command.settings.model_fields)
             hint = suggest(unknown[0].partition("=")[0], flags) if unknown[0].startswith("-") else ""
@@ -33,12 +38,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         print("Stopped. The same command resumes from what was last saved.", file=sys.stderr)
         sys.exit(130)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _silence_output()
         sys.exit(141)
+
+
+def _silence_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -61,6 +73,8 @@ def _add_arguments(parser: argparse.ArgumentParser, command: Command) -> None:
         options: dict[str, Any] = {"metavar": "N" if int in (field.annotation, *get_args(field.annotation)) else None}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
+        elif field.annotation == list[int]:
+            options |= {"nargs": "+", "action": "extend"}
         elif get_origin(field.annotation) is list:
             options["action"] = "append"
         elif get_origin(field.annotation) is Literal:

@@ -25,14 +25,18 @@ def train(recipe: str | None = None, **options: Any) -> None:
     """Train with FAST-GRPO. Run again with the same --out, it resumes."""
     from fastgrpo import api
 
-    print(api.train(recipe, **options))
+    model = api.train(recipe, **options)
+    if not settings.TrainSettings.resolve(recipe, **options).dry_run:
+        print(model)
 
 
 def sft(recipe: str | None = None, **options: Any) -> None:
     """Warm-start a model on worked solutions, so that it writes the answer format."""
     from fastgrpo import api
 
-    print(api.sft(recipe, **options))
+    model = api.sft(recipe, **options)
+    if not settings.SftSettings.resolve(recipe, **options).dry_run:
+        print(model)
 
 
 def evaluate(recipe: str | None = None, **options: Any) -> None:
@@ -41,6 +45,19 @@ def evaluate(recipe: str | None = None, **options: Any) -> None:
 
     api.evaluate(recipe, **options)
     _print_evaluations(settings.EvalSettings.resolve(recipe, **options).out)
+
+
+def study(studies: list[str], **options: Any) -> None:
+    """Run variants of the method over several seeds, from one warm start, and compare them."""
+    from fastgrpo import api
+    from fastgrpo.study.plan import make_plan
+    from fastgrpo.study.results import study_tables
+
+    rows, resolved = api.run_study(*studies, **options), settings.StudySettings.resolve(**options)
+    if resolved.dry_run:
+        _print_lines(rows)
+    else:
+        print("\n\n".join(map(str, study_tables(make_plan(studies, resolved), rows))))
 
 
 def regrade(folder: str, **options: Any) -> None:
@@ -143,6 +160,8 @@ RECIPE = {"dest": "recipe", "nargs": "?", "help": "a TOML file of settings; flag
 DATA = {"dest": "data", "nargs": "+", "help": "files, folders or hub ids"}
 FOLDER = {"dest": "folder", "help": "the --out of an evaluation"}
 FOLDERS = {"dest": "folders", "nargs": "+", "help": "the --out of earlier commands, or folders that hold several"}
+STUDIES = {"dest": "studies", "nargs": "+", "help": "study files, or the names of those that ship"}
+ON_SEVERAL_RANKS = ("train", "sft", "eval", "curate", "difficulty", "study")
 COMMANDS = {
     "demo": Command(demo, settings.DemoSettings),
     "sft": Command(sft, settings.SftSettings, RECIPE),
@@ -152,6 +171,7 @@ COMMANDS = {
     "regrade": Command(regrade, settings.JudgeSettings, FOLDER),
     "errors": Command(errors, settings.JudgeSettings, FOLDER),
     "report": Command(report, settings.ReportSettings, FOLDERS),
+    "study": Command(study, settings.StudySettings, STUDIES),
     "ask": Command(ask, settings.AskSettings, {"dest": "question"}),
     "grade": Command(grade, settings.GradeSettings, DATA),
     "inspect": Command(inspect, settings.DataSettings, DATA),

@@ -23,6 +23,7 @@ NAMES = {
         "photo",
         "picture",
     ),
+    "videos": ("videos", "video", "video_path", "video_file"),
     "choices": ("choices", "options", "option"),
     "unit": ("unit",),
     "solution": ("solution",),
@@ -43,7 +44,7 @@ class Columns:
         self._mapped: dict[str, str] = {}
         for pair in mapped:
             role, _, name = str(pair).partition("=")
-            role = "images" if role == "image" else role
+            role = f"{role}s" if role in ("image", "video") else role
             if role not in NAMES or not name:
                 hint = "" if role in NAMES else suggest(role, NAMES)
                 raise UserError(f"--columns {pair}: write ROLE=COLUMN, with a role from {', '.join(NAMES)}.{hint}")

@@ -1,6 +1,7 @@
 """The pictures of the built-in tasks. Each draws named whole numbers on one 512-pixel tile."""
 
 import io
+import zlib
 from collections.abc import Callable
 from functools import cache
 
@@ -14,6 +15,11 @@ COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#aa3377")
 CORNERS = {"circles": 64, "triangles": 3, "squares": 4, "hexagons": 6}
 
 _font = cache(ImageFont.load_default)
+
+
+def split_of(scene: object) -> str:
+    """The content decides the split, so train and test share no picture under any pair of seeds."""
+    return "test" if zlib.crc32(repr(scene).encode()) % 5 == 0 else "train"
 
 
 def render(paint: Painter, scene: Scene) -> bytes:

@@ -2,14 +2,15 @@
 
 import math
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 
+from fastgrpo import ranks
 from fastgrpo.data.images import Picture
 from fastgrpo.data.texture import texture_entropy
 from fastgrpo.errors import reading_model
@@ -54,18 +55,28 @@ def semantic(pictures: Sequence[Picture], classifier: str, device: torch.device)
 def _cached(
     kind: str, model: str, pictures: Sequence[Picture], compute: Callable[[Sequence[Picture]], list[float]]
 ) -> list[float]:
-    with closing(sqlite3.connect(cache_folder() / "entropies.sqlite", timeout=60)) as db:
-        db.execute("CREATE TABLE IF NOT EXISTS entropy (kind, model, image, value, PRIMARY KEY (kind, model, image))")
-        known = dict(db.execute("SELECT image, value FROM entropy WHERE kind = ? AND model = ?", (kind, model)))
-        missing = list({picture.digest: picture for picture in pictures if picture.digest not in known}.values())
-        if missing:
-            log.info(f"Measuring the {kind} entropy of {len(missing):,} new images")
-        for start in track(range(0, len(missing), BATCH), f"{kind} entropy"):
-            batch = missing[start : start + BATCH]
-            fresh = {picture.digest: value for picture, value in zip(batch, compute(batch), strict=True)}
-            known |= fresh
-            with db:
-                db.executemany(
-                    "REPLACE INTO entropy VALUES (?, ?, ?, ?)", [(kind, model, *row) for row in fresh.items()]
-                )
+    def recall() -> dict[str, float]:
+        with _database() as db:
+            return dict(db.execute("SELECT image, value FROM entropy WHERE kind = ? AND model = ?", (kind, model)))
+
+    known = ranks.lead(recall)  # one rank alone touches the file, which may be on a network
+    missing = list({picture.digest: picture for picture in pictures if picture.digest not in known}.values())
+    if missing:
+        log.info(f"Measuring the {kind} entropy of {len(missing):,} new images")
+    for start in track(range(0, len(missing), BATCH * ranks.SIZE), f"{kind} entropy"):
+        mine = ranks.share(batch := missing[start : start + BATCH * ranks.SIZE])
+        fresh = dict(
+            zip((picture.digest for picture in batch), ranks.unite(compute(mine) if mine else []), strict=True)
+        )
+        known |= fresh
+        if ranks.RANK == 0:
+            with _database() as db:
+                db.executemany("REPLACE INTO entropy VALUES (?,?,?,?)", [(kind, model, *row) for row in fresh.items()])
     return [known[picture.digest] for picture in pictures]
+
+
+@contextmanager
+def _database() -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(cache_folder() / "entropies.sqlite", timeout=60)) as db, db:
+        db.execute("CREATE TABLE IF NOT EXISTS entropy (kind, model, image, value, PRIMARY KEY (kind, model, image))")
+        yield db

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,6 +66,12 @@ class Picture:
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
+
+
+def shrunk(image: Image.Image, max_pixels: int | None) -> Image.Image:
+    if max_pixels and (scale := math.sqrt(max_pixels / (image.width * image.height))) < 1:
+        image.thumbnail((max(image.width * scale, 1), max(image.height * scale, 1)))
+    return image
 
 
 def _decoder(content: bytes) -> Image.Image:

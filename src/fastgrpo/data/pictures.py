@@ -16,6 +16,7 @@ from zipfile import ZipFile
 from PIL import Image
 
 from fastgrpo.data.images import MAX_IMAGE_BYTES, Picture
+from fastgrpo.data.videos import Video
 from fastgrpo.errors import UserError
 from fastgrpo.folders import cache_folder
 
@@ -25,11 +26,18 @@ TOO_HEAVY = f"is over {MAX_IMAGE_BYTES // 2**20} MB. Scale it down."
 class PictureFinder:
     """For one source of rows. Paths are relative to its `folder`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
+    def __init__(self, folder: Path, video_frames: int) -> None:
+        self._folder, self._video_frames = folder.absolute(), video_frames
         # Published sets keep their images beside the file, under images/, one folder up, or zipped.
-        self._roots = [self._folder, self._folder / "images", self._folder / self._folder.name, self._folder.parent]
+        self._roots = [
+            self._folder,
+            self._folder / "images",
+            self._folder / "videos",
+            self._folder / self._folder.name,
+            self._folder.parent,
+        ]
         self._by_name: dict[str, Picture] = {}
+        self._videos: dict[object, Video] = {}
         self._lock = threading.Lock()
 
     def find(self, value: Any) -> Picture:
@@ -39,11 +47,25 @@ class PictureFinder:
         if isinstance(value, Image.Image):
             value.save(encoded := io.BytesIO(), "TIFF" if value.mode == "CMYK" else "PNG", exif=value.getexif())
             value = encoded.getvalue()
-        named = isinstance(value, Path) or (isinstance(value, str) and not value.startswith("data:"))
+        named = _is_name(value)
         try:
-            return self._named(str(value).strip()) if named else self._embedded(value)
+            return self._named(str(value).strip()) if named else Picture.check(self._spooled(value))
         except UserError as error:
             label = f"the image '{value!s:.200}'" if named else "an embedded image"
+            raise UserError(f"{label} {error}") from None
+
+    def find_video(self, value: Any) -> Video:
+        """`value` is a path, bytes, a data URI, or a dict that holds one of those."""
+        while isinstance(value, Mapping):
+            value = next(filter(None, map(value.get, ("bytes", "video", "path", "url"))), None)
+        try:
+            if not _is_name(value):
+                return Video.check(self._spooled(value), self._video_frames)
+            if value not in self._videos:
+                self._videos[value] = Video.check(self._reader(str(value).strip()), self._video_frames)
+            return self._videos[value]
+        except (UserError, OSError) as error:
+            label = f"the video '{value!s:.200}'" if _is_name(value) else "an embedded video"
             raise UserError(f"{label} {error}") from None
 
     def _named(self, name: str) -> Picture:
@@ -73,7 +95,7 @@ class PictureFinder:
                 return partial(self._archive.read, member)
         raise UserError(f"does not exist. Give its path from {self._roots[0]}, or no image for a text-only question.")
 
-    def _embedded(self, value: Any) -> Picture:
+    def _spooled(self, value: Any) -> Callable[[], bytes]:
         if isinstance(value, str):
             try:
                 value = base64.b64decode(value.partition(";base64,")[2])
@@ -86,7 +108,7 @@ class PictureFinder:
         with self._lock:
             start = self._spool.seek(0, os.SEEK_END)
             self._spool.write(value)
-        return Picture.check(partial(self._read_spool, start, len(value)))
+        return partial(self._read_spool, start, len(value))
 
     def _read_spool(self, start: int, size: int) -> bytes:
         with self._lock:
@@ -104,6 +126,10 @@ class PictureFinder:
     def _archive(self) -> ZipFile | None:
         paths = (self._folder / f"{name}.zip" for name in ("images", self._folder.name))
         return next((ZipFile(path) for path in paths if path.is_file()), None)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, Path) or (isinstance(value, str) and not value.startswith("data:"))
 
 
 def _read_file(path: str) -> bytes:

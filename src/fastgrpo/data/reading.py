@@ -4,11 +4,12 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 from zipfile import BadZipFile
 
-from fastgrpo.data import tasks
+from fastgrpo.data import digits, tasks
 from fastgrpo.data.columns import Columns
 from fastgrpo.data.formats import Rows
 from fastgrpo.data.pictures import PictureFinder
@@ -58,7 +59,7 @@ def digest(questions: Sequence[Question]) -> str:
 
 class _Reader:
     def __init__(self, settings: DataSettings, rewrite: Rewrite | None = None) -> None:
-        self.columns, self.rewrite = Columns(settings.columns), rewrite
+        self.columns, self.rewrite, self.video_frames = Columns(settings.columns), rewrite, settings.video_frames
         self.problems: list[str] = []
 
     def questions(self, source: Any, limit: int | None) -> Iterator[Question]:
@@ -68,7 +69,7 @@ class _Reader:
     def read(self, source: Any, limit: int | None, convert: Callable[[Row, int, str, PictureFinder], T]) -> Iterator[T]:
         count, known = 0, len(self.problems)
         for table in tables(source, self.columns):
-            finder = PictureFinder(table.folder)
+            finder = PictureFinder(table.folder, self.video_frames)
             for place, cells in track(islice(self._rows(table), limit and limit - count), "checking rows"):
                 count, origin = count + 1, f"{table.name}, {place}"
                 try:
@@ -103,11 +104,12 @@ class _Reader:
 
 
 def _built_in(source: str, limit: int | None) -> Iterator[Question]:
-    found = re.fullmatch(rf"builtin:({'|'.join(tasks.TASKS)})(?:/(train|test)(?:/(\d+))?)?", source)
+    generators = {name: partial(tasks.generate, name) for name in tasks.TASKS} | {"digits": partial(digits.generate)}
+    found = re.fullmatch(rf"builtin:({'|'.join(generators)})(?:/(train|test)(?:/(\d+))?)?", source)
     if not found:
         raise UserError(
             f"{source}: write builtin:TASK/SPLIT/SEED, "
-            f"where TASK is one of {', '.join(tasks.TASKS)} and SPLIT is train or test."
+            f"where TASK is one of {', '.join(generators)} and SPLIT is train or test."
         )
     split = found[2] or "train"
-    return islice(tasks.generate(found[1], split, int(found[3] or 0)), limit or tasks.SPLIT_SIZES[split])
+    return islice(generators[found[1]](split, int(found[3] or 0)), limit or tasks.SPLIT_SIZES[split])

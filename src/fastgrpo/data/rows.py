@@ -13,12 +13,15 @@ from PIL import Image
 
 from fastgrpo.data.columns import Columns, spelling
 from fastgrpo.data.formats import DAY_WITHOUT_YEAR, IMAGE_NAME, untyped
+from fastgrpo.data.images import Picture
 from fastgrpo.data.pictures import PictureFinder
 from fastgrpo.data.question import IMAGE_MARKER, Question, boxes, unlabelled
+from fastgrpo.data.videos import VIDEO_MARKER
 from fastgrpo.errors import UserError
 
 MAX_TEXT = 1_000_000  # characters in one cell
 NUMBERED_MARKER = re.compile(r"<image ?_?(\d+)>")
+VIDEO_NAME = re.compile(r".{1,300}\.(?:mp4|webm|mkv|mov|avi)$", re.I)
 SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!)")
 
 
@@ -99,10 +102,14 @@ class Row:
             value = value[0] if isinstance(value, list) and value else value
             named = isinstance(value, str | Path) and IMAGE_NAME.match(str(value))
             held = isinstance(value, bytes | Image.Image) or (isinstance(value, Mapping) and "bytes" in value)
-            if (named or held) and not any(name in names for names in self.names.values()):
-                raise UserError(
-                    f"'{name}' seems to hold an image. Pass --columns 'images={name}', or remove the column."
-                )
+            filmed = isinstance(value, str | Path) and VIDEO_NAME.match(str(value))
+            if (named or held or filmed) and not any(name in names for names in self.names.values()):
+                kind, role = ("a video", "videos") if filmed else ("an image", "images")
+                raise UserError(f"'{name}' seems to hold {kind}. Pass --columns '{role}={name}', or remove the column.")
+
+    def videos(self) -> list[Any]:
+        value = _listed(self.get("videos"))
+        return [video for video in (value if isinstance(value, list | tuple) else [value]) if not _blank(video)]
 
     def images(self) -> list[Any]:
         numbered = [name for name in self.names["images"] if spelling(name)[-1].isdigit()]
@@ -115,27 +122,28 @@ class Row:
 
 
 def to_question(row: Row, number: int, origin: str, finder: PictureFinder) -> Question:
-    prompt, images = row.get("question"), row.images()
+    prompt, images, videos = row.get("question"), row.images(), row.videos()
     if isinstance(prompt, str) and re.match(r"\[\s*\{.{0,20}(?:role|content)", prompt, re.S):
         prompt = _listed(prompt)
     if isinstance(prompt, list):
-        prompt, inline = _conversation(prompt)
-        images = inline or images
+        prompt, inline, inline_videos = _conversation(prompt)
+        images, videos = inline or images, inline_videos or videos
     text = _text(prompt, "question") or ""
     if not text and not (images and row.is_vision_only()):
         raise row.missing("question")
-    if not row.names["images"] and not images:
+    if not row.names["images"] and not images and not videos:
         row.refuse_unclaimed_images()
         text = NUMBERED_MARKER.sub(r"image \1", text)
     answer, choices, solution = row.answer(), row.choices(), row.text("solution")
     if choices and answer.isdecimal() and int(answer[:9]) <= len(choices) and not re.search(r"\d", "".join(choices)):
         raise UserError(f"the answer {answer} could count the choices from 0 or from 1. Give the letter or the text.")
-    held = (*row.names["images"], *row.names["question"])
+    held = (*row.names["images"], *row.names["videos"], *row.names["question"])
+    text, pictures = _show(text, images, videos, finder)
     return Question(
         id=row.text("id") or str(number),
-        text=_place_markers(text, len(images)),
+        text=text,
         answer=answer,
-        images=tuple(finder.find(image) for image in images),
+        images=pictures,
         choices=choices,
         unit=row.text("unit"),
         solutions=(solution,) if solution and solution != answer else (),
@@ -144,16 +152,36 @@ def to_question(row: Row, number: int, origin: str, finder: PictureFinder) -> Qu
     )
 
 
-def ad_hoc_question(text: str, images: Sequence[Any]) -> Question:
+def ad_hoc_question(text: str, images: Sequence[Any], videos: Sequence[Any], video_frames: int) -> Question:
     """One that has no reference answer."""
-    finder = PictureFinder(Path())
-    pictures = tuple(finder.find(image) for image in images)
-    return Question("1", _place_markers(text, len(pictures)), "", pictures, origin="The question")
+    text, pictures = _show(text, images, videos, PictureFinder(Path(), video_frames))
+    return Question("1", text, "", pictures, origin="The question")
 
 
-def _conversation(turns: list[Any]) -> tuple[str, list[Any]]:
-    """The text of the system and user turns, with a marker for each image, and the images held inline."""
-    texts, images = [], []
+def _show(
+    text: str, images: Sequence[Any], videos: Sequence[Any], finder: PictureFinder
+) -> tuple[str, tuple[Picture, ...]]:
+    """The text with its markers checked, and its pictures in order. A video becomes its frames."""
+    text, stills = _place_markers(text, len(images)), [finder.find(image) for image in images]
+    if not videos and not text.startswith(VIDEO_MARKER):  # elsewhere, it may be a question about HTML
+        return text, tuple(stills)
+    if (markers := text.count(VIDEO_MARKER)) not in (0, len(videos)):
+        raise UserError(f"has {markers} {VIDEO_MARKER} markers and {len(videos)} videos. Give one for each, or none.")
+    text = IMAGE_MARKER * (len(images) - text.count(IMAGE_MARKER)) + VIDEO_MARKER * (len(videos) - markers) + text
+    parts, pictures, clips = re.split(f"({IMAGE_MARKER}|{VIDEO_MARKER})", text), [], map(finder.find_video, videos)
+    for index in range(1, len(parts), 2):
+        if parts[index] == IMAGE_MARKER:
+            pictures.append(stills.pop(0))
+        else:
+            clip = next(clips)
+            parts[index] = clip.wording()
+            pictures += clip.frames
+    return "".join(parts), tuple(pictures)
+
+
+def _conversation(turns: list[Any]) -> tuple[str, list[Any], list[Any]]:
+    """The text of the system and user turns, with markers, and the images and videos held inline."""
+    texts, images, videos = [], [], []
     for turn in turns:
         if not isinstance(turn, Mapping) or turn.get("role") not in ("system", "user"):
             raise UserError("the prompt must be system and user messages alone. Fold other turns into the question.")
@@ -164,12 +192,15 @@ def _conversation(turns: list[Any]) -> tuple[str, list[Any]]:
             elif part.get("type") in ("image", "image_url"):
                 text += IMAGE_MARKER
                 images += [part[key] for key in ("image", "image_url", "url", "path") if not _blank(part.get(key))][:1]
+            elif part.get("type") == "video":
+                text += VIDEO_MARKER
+                videos += [part[key] for key in ("video", "url", "path") if not _blank(part.get(key))][:1]
             elif part.get("type") == "text":
                 text += str(part.get("text") or "")
             else:
-                raise UserError(f"the prompt has a part of type {part.get('type')!r}. Use text and images only.")
+                raise UserError(f"the prompt has a part of type {part.get('type')!r}. Use text, images and videos.")
         texts.append(text)
-    return "\n".join(texts), images
+    return "\n".join(texts), images, videos
 
 
 def _place_markers(text: str, images: int) -> str:

@@ -1,7 +1,6 @@
 """Built-in tasks: pictures of named numbers, with questions from one look to several steps."""
 
 import random
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -88,8 +87,7 @@ def _scenes(task: Task, split: str, rng: random.Random) -> Iterator[Scene]:
     while True:
         names = rng.sample(task.names, rng.choice((3, 4)))
         scene = tuple((name, rng.randint(1, task.largest)) for name in names)
-        # The content decides the split, so train and test share no picture under any pair of seeds.
-        if (zlib.crc32(repr(scene).encode()) % 5 == 0) == (split == "test"):
+        if drawing.split_of(scene) == split:
             yield scene
 
 

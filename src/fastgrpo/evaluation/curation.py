@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fastgrpo import ranks
 from fastgrpo.data import Question
 from fastgrpo.data.columns import Columns
 from fastgrpo.data.images import Picture
@@ -50,7 +51,7 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
             (q, passes[row] / settings.rollouts) for row, q in enumerate(unseen) if 0 < passes[row] < settings.rollouts
         ]
         rows = (_row(question, rate, folder) for question, rate in kept)
-        write_text(settings.out, "".join(json.dumps(row, default=str) + "\n" for row in rows))
+        ranks.lead(lambda: write_text(settings.out, "".join(json.dumps(row, default=str) + "\n" for row in rows)))
 
     counts = {
         "read": len(questions),
@@ -71,10 +72,9 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
 def _appearances(questions: Sequence[Question]) -> dict[str, bytes]:
     """A digest of each image's pixels, which saving it in another lossless format does not change."""
     pictures = {picture.digest: picture for q in questions for picture in q.images}
-    return {
-        key: hashlib.sha256(repr(picture.size).encode() + picture.open().tobytes()).digest()
-        for key, picture in track(pictures.items(), "comparing images")
-    }
+    mine = track(ranks.share([*pictures.values()]), "comparing images")
+    digests = [hashlib.sha256(repr(picture.size).encode() + picture.open().tobytes()).digest() for picture in mine]
+    return dict(zip(pictures, ranks.unite(digests), strict=True))
 
 
 def _identity(question: Question, looks: dict[str, bytes]) -> tuple[object, ...]:

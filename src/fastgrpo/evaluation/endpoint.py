@@ -1,8 +1,5 @@
 """A model behind an OpenAI-compatible endpoint."""
 
-import base64
-import io
-import math
 import os
 import zlib
 from collections import defaultdict
@@ -14,8 +11,8 @@ from urllib.parse import urlsplit
 import openai
 
 from fastgrpo.data import Question
-from fastgrpo.data.images import Picture
-from fastgrpo.data.question import IMAGE_MARKER
+from fastgrpo.data.images import shrunk
+from fastgrpo.data.messages import user_message
 from fastgrpo.errors import UserError
 from fastgrpo.evaluation.speakers import Asked, Utterance
 from fastgrpo.settings import JudgeSettings, SamplingSettings
@@ -77,13 +74,8 @@ class Endpoint:
             return self._why(error)
 
     def _complete(self, question: Question, seed: int, sampling: SamplingSettings) -> Utterance:
-        texts = question.prompt().split(IMAGE_MARKER, len(question.images))
-        content: list[dict[str, Any]] = []
-        for text, picture in zip(texts, [*question.images, None], strict=True):
-            content += [{"type": "text", "text": text}] if text else []
-            content += [{"type": "image_url", "image_url": {"url": self._data_uri(picture)}}] if picture else []
         request: dict[str, Any] = {
-            "messages": [{"role": "user", "content": content if question.images else texts[0]}],
+            "messages": [user_message(question, lambda picture: shrunk(picture.open(), self._max_pixels))],
             "max_completion_tokens" if self._is_openai else "max_tokens": sampling.max_new_tokens,
         }
         reply = self._client.chat.completions.create(
@@ -95,13 +87,6 @@ class Endpoint:
         thought = extra.get("reasoning_content") or extra.get("reasoning")  # some servers cut the think block out
         text = (f"<think>{thought}</think>" if thought else "") + (choice.message.content or "").strip()
         return Utterance(text, reply.usage.completion_tokens if reply.usage else None, choice.finish_reason == "length")
-
-    def _data_uri(self, picture: Picture) -> str:
-        image = picture.open()
-        if self._max_pixels and (scale := math.sqrt(self._max_pixels / (image.width * image.height))) < 1:
-            image.thumbnail((max(image.width * scale, 1), max(image.height * scale, 1)))
-        image.save(png := io.BytesIO(), "PNG", compress_level=3)
-        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
     def _why(self, error: Exception) -> str:
         """Servers echo keys in their errors, and this may be saved."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastgrpo import ranks
 from fastgrpo.data import Question
 from fastgrpo.data.previews import save_previews
 from fastgrpo.errors import UserError
@@ -23,17 +24,43 @@ MOST_FAILURES = 16  # in a row, before an endpoint is given up on
 
 
 def unanswered(questions: Sequence[Question], settings: EvalSettings) -> list[int]:
-    saved = Counter(row["row"] for row in read_lines(settings.out / RESPONSES))
-    return [index for index in range(len(questions)) if saved[index] != settings.rollouts]
+    saved = ranks.lead(lambda: _tidy(settings.out, settings.rollouts))
+    return [index for index in range(len(questions)) if index not in saved]
+
+
+def _tidy(folder: Path, rollouts: int) -> set[int]:
+    """Leave one file, of the questions that have all their responses, and return those."""
+    paths = [
+        *folder.glob(RESPONSES),
+        *folder.glob(f".{RESPONSES}.rank-*"),
+    ]  # each further rank appends to a file of its own
+    rows = {(row["row"], row["sample"]): row for path in paths for row in read_lines(path)}
+    whole = {index for index, count in Counter(index for index, _ in rows).items() if count == rollouts}
+    if paths:
+        write_text(folder / RESPONSES, json_lines(row for row in rows.values() if row["row"] in whole))
+    for path in set(paths) - {folder / RESPONSES}:
+        path.unlink()
+    return whole
 
 
 def collect(speaker: Speaker, questions: Sequence[Question], settings: EvalSettings, previews: bool = True) -> None:
     """Sample and save the responses that are not there yet."""
     if not (waiting := unanswered(questions, settings)):
         return
-    path, missing = settings.out / RESPONSES, set(waiting)
-    if path.exists():
-        write_text(path, json_lines(row for row in read_lines(path) if row["row"] not in missing))
+    failure = _answer(speaker, questions, ranks.share(waiting), settings, previews)
+    failure = max(ranks.gather(failure))
+    if missing := unanswered(questions, settings):
+        raise UserError(
+            f"{len(missing):,} of {len(questions):,} questions got no response. {failure}\n"
+            "The others are saved; the same command tries these again."
+        )
+
+
+def _answer(
+    speaker: Speaker, questions: Sequence[Question], waiting: Sequence[int], settings: EvalSettings, previews: bool
+) -> str:
+    """Returns the last failure, if there was one."""
+    path = settings.out / (f".{RESPONSES}.rank-{ranks.RANK}" if ranks.RANK else RESPONSES)
     asked = [(questions[index], (settings.seed, index)) for index in waiting]
     failure, streak = "", 0
     for place, result in track(speaker.answer(asked, settings), "questions", len(asked)):
@@ -50,13 +77,8 @@ def collect(speaker: Speaker, questions: Sequence[Question], settings: EvalSetti
             record |= {"benchmark": settings.benchmark[0], "facts": question.columns.get("facts", {})}
             record["prompt"] = question.prompt()
         append_lines(path, [_row(record | {"sample": n}, each) for n, each in enumerate(result)])
-        missing.remove(index)
         streak = 0
-    if missing:
-        raise UserError(
-            f"{len(missing):,} of {len(questions):,} questions got no response. {failure}\n"
-            "The others are saved; the same command tries these again."
-        )
+    return failure
 
 
 def _row(record: dict[str, Any], said: Utterance) -> dict[str, Any]:
@@ -66,6 +88,10 @@ def _row(record: dict[str, Any], said: Utterance) -> dict[str, Any]:
 
 def settle(folder: Path, judge: Judge | None = None, tiers: Mapping[int, str] | None = None) -> dict[str, Any]:
     """Grade the saved responses and write the summary. Findings and tiers already saved stand, unless replaced."""
+    return ranks.lead(lambda: _settle(folder, judge, tiers))
+
+
+def _settle(folder: Path, judge: Judge | None, tiers: Mapping[int, str] | None) -> dict[str, Any]:
     rows = sorted(read_lines(folder / RESPONSES), key=lambda row: (row["row"], row["sample"]))
     if judge and benchmark_of(rows[0]).judged:
         _consult(judge, rows, folder)

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from fastgrpo import ranks
 from fastgrpo.data import Question
 from fastgrpo.data.reading import digest
 from fastgrpo.errors import UserError
@@ -50,7 +51,7 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
             collect(speaker, questions, part)
         del speaker  # a local judge needs the memory
         summaries = [settle(part.out, judge, each) for (part, _), each in zip(parts, tiers, strict=True)]
-        return _close_suite(settings.out, summaries) if settings.is_suite else summaries[0]
+        return ranks.lead(lambda: _close_suite(settings.out, summaries)) if settings.is_suite else summaries[0]
 
 
 def regrade(folder: Path, settings: JudgeSettings) -> dict[str, Any]:
@@ -72,9 +73,14 @@ def base_tiers(settings: EvalSettings, questions: Sequence[Question], judge: Jud
             raise UserError(f"--tiers {source} is not an evaluation of these same questions with several --rollouts.")
         return own_tiers(same[0].rows)
     identity = [model_digest(str(settings.tiers)), data, settings.max_new_tokens, settings.max_pixels]
-    out = cache_folder() / "tiers" / hashlib.sha256(json.dumps([*identity, judge and judge.name]).encode()).hexdigest()
+    # Ranks on other nodes may not share our cache.
+    out = (
+        (cache_folder() if ranks.SIZE == 1 else settings.out)
+        / "tiers"
+        / hashlib.sha256(json.dumps([*identity, judge and judge.name]).encode()).hexdigest()
+    )
     base = settings.model_copy(update=BASE_SAMPLING | {"model": settings.tiers, "out": out})
-    with FileLock(out.with_suffix(".lock")):  # evaluations that start together take turns
+    with ranks.leading(FileLock(out.with_suffix(".lock"))):  # evaluations that start together take turns
         out.mkdir(exist_ok=True)
         if waiting := unanswered(questions, base):
             log.info(f"Tiers: sampling {base.model} {base.rollouts} times on {len(waiting):,} questions")

@@ -11,7 +11,8 @@ from fastgrpo.method.difficulty import (
     rank_complexity,
     threshold,
 )
-from fastgrpo.method.loss import advantages, gradient_coefficient, k3, kl_weight, token_loss
+from fastgrpo.method.forecast import Forecast
+from fastgrpo.method.loss import advantages, gradient_coefficient, importance_weight, k3, kl_weight, token_loss
 from fastgrpo.method.rewards import Outcomes, length_reward, thinking_reward
 from fastgrpo.method.schedules import phase, select
 from fastgrpo.settings import MethodSettings
@@ -20,6 +21,7 @@ from fastgrpo.tiers import TIERS, tier
 __all__ = [
     "TIERS",
     "Assessment",
+    "Forecast",
     "MethodSettings",
     "Outcomes",
     "advantages",
@@ -28,6 +30,7 @@ __all__ = [
     "extrinsic_difficulty",
     "gradient_coefficient",
     "hard_questions",
+    "importance_weight",
     "k3",
     "kl_weight",
     "length_reward",

@@ -37,6 +37,11 @@ def token_loss(
     return beta * k3(logp, ref_logp) - surrogate
 
 
+def importance_weight(logp: Tensor, sampled_logp: Tensor, cap: float) -> Tensor:
+    """[T] -> [T]: the truncated weight that corrects for tokens drawn by an inexact copy of the policy."""
+    return _log_ratio(logp, sampled_logp).exp().clamp(max=cap)
+
+
 def gradient_coefficient(logp: Tensor, ref_logp: Tensor, advantage: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
     """The pull of the reward and of the reference on each token. At rho = 1 they sum to -dl/d(ln pi)."""
     return advantage, beta * _log_ratio(ref_logp, logp).expm1()

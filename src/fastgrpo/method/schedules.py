@@ -31,6 +31,13 @@ def select(
             return torch.ones_like(easy)
 
 
+def keep_chance(s_ext: Tensor, progress: float, settings: MethodSettings) -> Tensor:
+    """[Q] -> [Q]: how likely `select` is to keep each. For the continuous schedule, only roughly."""
+    if settings.schedule == "continuous":
+        return torch.where(s_ext <= settings.drop_easy, FINAL_EASY_SHARE * progress, 1.0)
+    return select(s_ext, progress, settings).double()
+
+
 def _with_easy_share(easy: Tensor, share: float, generator: torch.Generator | None) -> Tensor:
     keep, candidates = ~easy, easy.nonzero()[:, 0]
     wanted = round(int(keep.sum()) * share / (1 - share))

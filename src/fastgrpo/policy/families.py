@@ -1,26 +1,35 @@
 """What differs between families of models. Everything else is transformers' own code."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import product
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastgrpo.errors import UserError
+# Language models whose every layer is plain causal attention, followed by a plain linear head.
+PACKED_DECODERS = {"llama", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text"}
 
 
-class Family(ABC):
-    vision_modules: tuple[str, ...]  # from pixels to embeddings
+class Family:
+    """As it stands, a family of which nothing is known. Only the packed layout asks for features and positions."""
 
-    @abstractmethod
-    def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int:
-        """Set the processor's limit, and return a bound on the tokens that one image then takes."""
+    pixel_settings: tuple[str, ...] = ()  # of the image processor, which `limit_pixels` changes
 
-    @abstractmethod
+    def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int | None:
+        """Set the processor's limit, and return a bound on one image's tokens. None has images shrunk instead."""
+        return None
+
     def features(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
         """[levels, image tokens, width]. Level 0 replaces the placeholders; others join later layers."""
+        raise NotImplementedError
+
+    def encoder_output(self, features: Tensor) -> object:
+        """The features as the model's forward pass takes them."""
+        embeddings, *deeper = ([level] for level in features)
+        return SimpleNamespace(pooler_output=embeddings, deepstack_features=deeper)
 
     def positions(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
         """[P], or [3,P] under multimodal RoPE."""
@@ -28,7 +37,7 @@ class Family(ABC):
 
 
 class SmolVLM(Family):
-    vision_modules = ("vision_model", "connector")
+    pixel_settings = ("size", "max_image_size")
 
     def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int:
         side, token_side = math.isqrt(max_pixels), config.vision_config.patch_size * config.scale_factor
@@ -46,7 +55,7 @@ class SmolVLM(Family):
 
 
 class QwenVL(Family):
-    vision_modules = ("visual",)
+    pixel_settings = ("size",)
 
     def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int:
         images = processor.image_processor
@@ -69,28 +78,55 @@ class QwenVL(Family):
         return positions[:, 0]
 
 
-class TextOnly(Family):
-    vision_modules = ()
+class InternVL(Family):
+    pixel_settings = ("max_patches",)
 
     def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int:
-        return 0
+        images = processor.image_processor
+        images.max_patches = min(max(max_pixels // (images.size["height"] * images.size["width"]), 1), 12)
+        return int((images.max_patches + 1) * processor.image_seq_length + 4)
 
     def features(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
-        raise AssertionError("questions with images are refused before the model loads")
+        tiles: Tensor = base.get_image_features(inputs["pixel_values"]).pooler_output
+        return tiles.flatten(0, 1)[None]
+
+    def encoder_output(self, features: Tensor) -> object:
+        return SimpleNamespace(pooler_output=features)
+
+
+class LlavaOneVision(Family):
+    pixel_settings = ("image_grid_pinpoints",)
+
+    def limit_pixels(self, processor: Any, config: Any, max_pixels: int) -> int:
+        tile = config.vision_config.image_size
+        most = max(max_pixels // tile**2, 1)
+        grids = [[rows * tile, columns * tile] for rows, columns in product(range(1, 7), repeat=2)]
+        config.image_grid_pinpoints = [grid for grid in grids if grid[0] * grid[1] <= most * tile**2]
+        processor.image_processor.image_grid_pinpoints = config.image_grid_pinpoints
+        return int(2 * (most + 1) * processor.num_image_tokens)  # each row of tokens ends in one more
+
+    def features(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+        output = base.get_image_features(
+            inputs["pixel_values"], inputs["image_sizes"], batch_num_images=inputs["batch_num_images"]
+        )
+        return torch.cat(output.pooler_output)[None]
 
 
 FAMILIES: dict[str, Family] = {
     **dict.fromkeys(("idefics3", "smolvlm"), SmolVLM()),
-    **dict.fromkeys(("qwen2_5_vl", "qwen3_vl"), QwenVL()),
-    **dict.fromkeys(("llama", "qwen2", "qwen3"), TextOnly()),
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), QwenVL()),
+    "internvl": InternVL(),
+    "llava_onevision": LlavaOneVision(),
+    **dict.fromkeys(("llama", "qwen2", "qwen3"), Family()),
 }
 
 
 def family_of(config: Any) -> Family:
-    if config.model_type not in FAMILIES:
-        raise UserError(
-            f"{config.name_or_path} is a '{config.model_type}' model. Use one of these types: {', '.join(FAMILIES)}."
-        )
-    if getattr(config.get_text_config(), "sliding_window", None):
-        raise UserError(f"{config.name_or_path} uses sliding-window attention, which is not supported.")
-    return FAMILIES[config.model_type]
+    return FAMILIES.get(config.model_type, Family())
+
+
+def can_pack(config: Any) -> bool:
+    """Only what is known to be right. Sliding-window or linear attention would be wrong without an error."""
+    text = config.get_text_config()
+    known = config.model_type in FAMILIES and text.model_type in PACKED_DECODERS
+    return known and set(getattr(text, "layer_types", None) or ()) <= {"full_attention"}

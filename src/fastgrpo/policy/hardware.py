@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from fastgrpo import ranks
 from fastgrpo.errors import UserError
 
 
@@ -18,10 +19,14 @@ class Hardware:
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device == "cuda":
+            device = f"cuda:{ranks.LOCAL_RANK}"
         try:
             chosen = torch.empty(0, device=device).device
         except (RuntimeError, AssertionError) as error:
             raise UserError(f"--device {device} cannot be used here: {error}") from None
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen)
         bf16 = _has_bf16(chosen) if precision == "auto" else precision == "bf16"
         return cls(chosen, torch.bfloat16 if bf16 else torch.float32)
 
@@ -29,11 +34,17 @@ class Hardware:
         return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        # Its cache would hold a second copy of the whole model until the pass ends.
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False)
 
     @property
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
+
+    @property
+    def has_flash_attention(self) -> bool:
+        on_cuda = self.device.type == "cuda" and self.dtype == torch.bfloat16
+        return on_cuda and torch.backends.cuda.is_flash_attention_available() and _has_bf16(self.device)
 
     @property
     def sample_batch(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,83 +11,136 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from fastgrpo.policy.copies import frozen_copy, narrow_frozen_matrices
+from fastgrpo import ranks
+from fastgrpo.policy import adapters
+from fastgrpo.policy.copies import frozen_copy, frozen_dtypes, language_weights, place, refilled
 from fastgrpo.policy.head import Distribution
-from fastgrpo.policy.loading import export
+from fastgrpo.policy.loading import exporting
 from fastgrpo.policy.model import Policy, feature_cache
-from fastgrpo.policy.packing import Completion, micro_batches
+from fastgrpo.policy.packing import Completion, deal
 from fastgrpo.settings import TuningSettings
 
 
+def choose_trainable(model: Any, settings: TuningSettings) -> None:
+    if settings.lora_rank:
+        adapters.add_lora(model, settings)
+    else:
+        for weight in model.parameters() if settings.train_vision else language_weights(model):
+            weight.requires_grad_(True)
+
+
 class Learner:
+    """Under torchrun, the weights are sharded, and every rank must make the same calls."""
+
     def __init__(self, policy: Policy, settings: TuningSettings, needs_reference: bool = False) -> None:
         if settings.train_vision:
             policy = replace(policy, feature_cache=feature_cache(0))
-        self.policy, self.settings = policy, settings
-        model = policy.model
-        trained = [model.get_decoder()]
-        if settings.train_vision:
-            trained += [model.model.get_submodule(name) for name in policy.family.vision_modules]
-        self._adapter = _add_lora(model, trained, settings) if settings.lora_rank else None
-        if not self._adapter:
-            nn.ModuleList([*trained, model.lm_head]).requires_grad_(True)
-        narrow_frozen_matrices(model, policy.hardware)
-        self._reference = policy  # with LoRA, the reference is this with the adapter off
-        if needs_reference and not self._adapter:
-            self._reference = replace(policy, model=frozen_copy(model, policy.hardware))
+        model, hardware, self.settings = policy.model, policy.hardware, settings
+        choose_trainable(model, settings)
         if settings.gradient_checkpointing:
             model.activation_checkpointing_enable({"use_reentrant": False})
             model.disable_input_require_grads()
+        copied = needs_reference and not settings.lora_rank  # with LoRA, the reference is the adapter switched off
+        if ranks.SIZE > 1:
+            from fastgrpo.policy.shards import Shards
+
+            self._shards: Shards | None = Shards(model, hardware, copied)
+            model, reference = self._shards.policy.model, self._shards.reference.model
+        else:
+            if settings.four_bit:
+                adapters.quantise(model, hardware)
+            place(model, hardware)
+            self._shards, reference = None, frozen_copy(model, hardware) if copied else model
+        self.policy, self._reference = replace(policy, model=model), replace(policy, model=reference)
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        for weight in self.weights.values():
-            weight.grad = torch.zeros_like(weight)  # made once: amid activations they would fragment the heap
         self.optimizer = torch.optim.AdamW(
             self.weights.values(), settings.lr, weight_decay=settings.weight_decay, fused=True
         )
+        # Made now: amid activations they would fragment the heap, and a checkpoint is read into them.
+        for weight in self.weights.values():
+            weight.grad = torch.zeros_like(weight)
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            self.optimizer.state[weight] = {"step": torch.zeros((), device=hardware.device), **moments}
 
-    def micro_batches(self, completions: Sequence[Completion]) -> Iterator[slice]:
+    def sampler(self) -> Policy:
+        """The policy, whole on this rank. Shards are gathered here once, not at every token."""
+        if not self._shards:
+            return self.policy
+        hardware = self.policy.hardware
+        whole = self._shards.gathered(hardware.device, frozen_dtypes(self.policy.model, hardware))
+        return replace(self.policy, model=whole)
+
+    def micro_batches(self, completions: Sequence[Completion]) -> Iterator[tuple[list[int], bool]]:
+        """The indices of each of this rank's passes, and whether it counts or only keeps step with other ranks."""
         budget = self.settings.micro_batch_tokens or self.policy.hardware.micro_batch_tokens
-        return micro_batches(completions, budget)
+        hands = deal(completions, budget if self.policy.packs else None, ranks.SIZE)
+        yield from ((indices, True) for indices in hands[ranks.RANK])
+        shortest = min(range(len(completions)), key=lambda n: len(completions[n].prompt.ids))
+        yield from [([shortest], False)] * (max(map(len, hands)) - len(hands[ranks.RANK]))
 
     def log_probs(self, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
         self._checkpoint_layers(self.settings.gradient_checkpointing)
-        log_probs = self.policy.log_probs(completions, distribution)
+        log_probs = self._score(self.policy, completions, distribution)
         self._checkpoint_layers(False)
         return log_probs
 
     @torch.no_grad()
     def reference_log_probs(self, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
-        with self._adapter.disable_adapter() if self._adapter else nullcontext():
-            return self._reference.log_probs(completions, distribution)
+        with adapters.switched_off(self.policy.model) if self.settings.lora_rank else nullcontext():
+            return self._score(self._reference, completions, distribution)
+
+    def backward(self, loss: Tensor) -> None:
+        """Add to the gradient, which is summed over passes and ranks."""
+        (loss * ranks.SIZE).backward()  # FSDP takes the mean
 
     def apply_gradient(self, lr_scale: float = 1.0) -> float | None:
         """Take a step and return the gradient's norm, or leave the weights alone if that is not finite."""
-        norm = nn.utils.clip_grad_norm_(self.weights.values(), self.settings.max_grad_norm)
+        norm: Any = nn.utils.clip_grad_norm_(self.weights.values(), self.settings.max_grad_norm)
+        norm = norm.full_tensor() if self._shards else norm
         if norm.isfinite():
             self.optimizer.param_groups[0]["lr"] = self.settings.lr * lr_scale
             self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=False)
-        return norm.item() if norm.isfinite() else None
+        return float(norm) if norm.isfinite() else None
 
-    def state(self) -> dict[str, Any]:
-        weights = {name: weight.detach() for name, weight in self.weights.items()}
-        return {"weights": weights, "optimizer": self.optimizer.state_dict()}
+    def tensors(self) -> dict[str, Tensor]:
+        """All that training changes. They are the live ones, so reading a checkpoint into them restores it."""
+        return {
+            f"{name}/{kind}": tensor.view(1) if kind == "step" else tensor
+            for name, weight in self.weights.items()
+            for kind, tensor in {"weight": weight.detach(), **self.optimizer.state[weight]}.items()
+        }
 
-    @torch.no_grad()
-    def restore(self, state: dict[str, Any]) -> None:
-        for name, weight in self.weights.items():
-            weight.copy_(state["weights"][name])
-        self.optimizer.load_state_dict(state["optimizer"])
+    def host_copy(self, dtype: torch.dtype) -> Any:
+        """The model as it is now, on the first rank's host. It may share weights with the live one."""
+        if self._shards:
+            dtypes = {name: dtype for name, _ in self.policy.model.named_parameters()}
+            dtypes |= dict.fromkeys(self.weights if self.settings.lora_rank else (), torch.float32)
+            return self._shards.gathered(torch.device("meta" if ranks.RANK else "cpu"), dtypes)
+        return refilled(
+            self.policy.model,
+            lambda name, w: (
+                w.detach().to("cpu", torch.float32 if ".lora_" in name else dtype) if w.is_floating_point() else w
+            ),
+        )
 
-    def export(self, folder: Path) -> None:
-        """Write a plain model. This merges any adapter, so it is the last thing a learner does."""
+    def export(self, out: Path, steps: int) -> None:
+        """Write `out/model`, and any adapter beside it. This is the last thing that a learner does."""
         self.optimizer.zero_grad()
         self.optimizer.state.clear()
         self._reference = self.policy
-        self.policy.model.float().requires_grad_(False)
-        if self._adapter:
-            self._adapter.merge_and_unload()
-        export(self.policy, folder)
+        self.policy.model.requires_grad_(False)
+        model = self.host_copy(torch.float32)  # bf16 would round most of a short run's updates away
+
+        def write() -> None:
+            if self.settings.lora_rank:
+                with exporting(out / "adapter", self.policy.prompter, steps) as draft:
+                    adapters.save(model, self.settings.model, draft)
+                adapters.merge(model, torch.float32)
+            with exporting(out / "model", self.policy.prompter, steps) as draft:
+                model.save_pretrained(draft)
+
+        ranks.lead(write)
 
     def _checkpoint_layers(self, on: bool) -> None:
         # Layers checkpoint only in training mode. Setting their own flag alone keeps dropout off below them.
@@ -94,13 +148,9 @@ class Learner:
             if isinstance(module, GradientCheckpointingLayer):
                 module.training = on
 
-
-def _add_lora(model: Any, trained: Sequence[nn.Module], settings: TuningSettings) -> Any:
-    from peft import LoraConfig, get_peft_model
-
-    linears = {module for part in trained for module in part.modules() if isinstance(module, nn.Linear)}
-    names = [name for name, module in model.named_modules() if module in linears]
-    config = LoraConfig(r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules=names)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        return get_peft_model(model, config).eval()
+    def _score(self, policy: Policy, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
+        work = partial(policy.log_probs, completions, distribution)
+        if not self._shards:
+            return work()
+        log_probs: Tensor = (self._shards.policy if policy is self.policy else self._shards.reference)(work)
+        return log_probs

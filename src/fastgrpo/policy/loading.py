@@ -1,68 +1,116 @@
 """Opening a model, and writing one that plain transformers opens."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
+import transformers as tf
 from transformers.utils.hub import cached_file
 
+from fastgrpo import ranks
 from fastgrpo.data import Question
-from fastgrpo.errors import reading_model
-from fastgrpo.folders import replacing
+from fastgrpo.errors import UserError, reading_model, within_memory
+from fastgrpo.folders import NOTES, replacing
 from fastgrpo.policy import attention
-from fastgrpo.policy.families import family_of
+from fastgrpo.policy.copies import place
+from fastgrpo.policy.families import can_pack
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.model import Policy, feature_cache
 from fastgrpo.policy.prompts import Prompter, tokenizer_of
 from fastgrpo.progress import log
-from fastgrpo.settings import DEFAULT_MAX_PIXELS, ModelSettings
-
-NOTES = "fastgrpo.json"  # beside an exported model: what it was tuned with
+from fastgrpo.settings import DEFAULT_MAX_PIXELS, ModelSettings, TuningSettings
 
 
 def load_prompter(settings: ModelSettings) -> Prompter:
     """All of a model but its weights."""
     with reading_model(settings.model):
-        base = _base(settings.model)
-        config = AutoConfig.from_pretrained(base, trust_remote_code=False)
-        kind: Any = AutoProcessor if family_of(config).vision_modules else AutoTokenizer
-        processor = kind.from_pretrained(base, trust_remote_code=False)
-        max_pixels = settings.max_pixels or _read_json(base, NOTES).get("max_pixels", DEFAULT_MAX_PIXELS)
+        base, remote = _lineage(settings.model)[0], settings.trust_remote_code
+        config = tf.AutoConfig.from_pretrained(base, trust_remote_code=remote)
+        if config.is_encoder_decoder:
+            raise UserError(
+                f"{base} is an encoder-decoder model. Use one that continues its prompt, as chat models do."
+            )
+        kind: Any = tf.AutoProcessor if _sees(config) else tf.AutoTokenizer
+        processor = kind.from_pretrained(base, trust_remote_code=remote)
+        notes = _read_json(settings.model, NOTES) or _read_json(base, NOTES)
+        max_pixels = settings.max_pixels or notes.get("max_pixels", DEFAULT_MAX_PIXELS)
         return Prompter(processor, config, max_pixels, _stop_tokens(base, config, tokenizer_of(processor)))
 
 
+@within_memory("weights")
 def load_policy(settings: ModelSettings, questions: Sequence[Question] = ()) -> Policy:
-    """The model, frozen. `questions` are checked against it before its weights are read."""
+    """The model, frozen. `questions` are checked against it before its weights are read.
+
+    One that is to be tuned stays on the host, and on the first rank alone, until a `Learner` places it.
+    """
     hardware, prompter = Hardware.choose(settings.device, settings.precision), load_prompter(settings)
     prompter.check(questions, settings.max_prompt_tokens)
+    tuned = isinstance(settings, TuningSettings)
+    model = hollow_model(prompter.config, settings) if tuned and ranks.RANK else _read_model(prompter.config, settings)
+    model.requires_grad_(False).eval()
+    log.info(f"Loaded {settings.model} ({model.num_parameters() / 1e6:,.0f}M parameters) on {hardware}")
+    if can_pack(model.config):
+        model.set_attn_implementation({"text_config": attention.NAME} if prompter.sees else attention.NAME)
+    else:
+        log.info(f"This '{model.config.model_type}' model takes the plain layout, which is several times slower")
+    if not tuned:
+        place(model, hardware, exact=False)
+    return Policy(model, prompter, hardware, feature_cache(settings.feature_cache_mb))
+
+
+def hollow_model(config: Any, settings: ModelSettings) -> Any:
+    """The modules, with weights that have a shape and no content."""
+    from accelerate import init_empty_weights
+
+    dtype = torch.float32 if _lineage(settings.model)[1:] else config.dtype
+    with init_empty_weights(include_buffers=False):
+        model = _model_class(config).from_config(config, dtype=dtype, trust_remote_code=settings.trust_remote_code)
+    model.tie_weights()
+    return model.requires_grad_(False)
+
+
+@contextmanager
+def exporting(folder: Path, prompter: Prompter, steps: int) -> Iterator[Path]:
+    """A folder for weights, which gets the processor too and appears once it is whole."""
+    with replacing(folder) as draft:
+        yield draft
+        prompter.processor.save_pretrained(draft)
+        (draft / NOTES).write_text(json.dumps({"max_pixels": prompter.max_pixels, "steps": steps}))
+
+
+def _read_model(config: Any, settings: ModelSettings) -> Any:
     with reading_model(settings.model):
-        kind: Any = AutoModelForImageTextToText if prompter.sees else AutoModelForCausalLM
-        model = kind.from_pretrained(base := _base(settings.model), dtype=torch.float32, trust_remote_code=False)
-        if base != settings.model:
+        base, *adapters = _lineage(settings.model)
+        options = {"dtype": torch.float32 if adapters else "auto", "trust_remote_code": settings.trust_remote_code}
+        model = _model_class(config).from_pretrained(base, config=config, **options)
+        for adapter in adapters:
             from peft import PeftModel
 
             # Merged, the adapter is part of the starting point, and so of the reference.
-            model = PeftModel.from_pretrained(model, settings.model).merge_and_unload()
-    model.set_attn_implementation({"text_config": attention.NAME} if prompter.sees else attention.NAME)
-    model.requires_grad_(False).eval().to(hardware.device)
-    log.info(f"Loaded {settings.model} ({model.num_parameters() / 1e6:,.0f}M parameters) on {hardware}")
-    return Policy(model, family_of(model.config), prompter, hardware, feature_cache(settings.feature_cache_mb))
+            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    return model
 
 
-def export(policy: Policy, folder: Path) -> None:
-    """Weights stay fp32: bf16 would round most of a short run's updates away."""
-    with replacing(folder) as draft:
-        policy.model.save_pretrained(draft)
-        policy.prompter.processor.save_pretrained(draft)
-        (draft / NOTES).write_text(json.dumps({"max_pixels": policy.prompter.max_pixels}))
+def _sees(config: Any) -> bool:
+    remote = getattr(config, "auto_map", {})
+    return type(config) in tf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or "AutoModelForImageTextToText" in remote
 
 
-def _base(model: str) -> str:
-    """The model under an adapter, or `model` itself."""
-    return str(_read_json(model, "adapter_config.json").get("base_model_name_or_path", model))
+def _model_class(config: Any) -> Any:
+    return tf.AutoModelForImageTextToText if _sees(config) else tf.AutoModelForCausalLM
+
+
+def _lineage(model: str) -> list[str]:
+    """A whole model, then each adapter on the way from it to `model`."""
+    lineage = [model]
+    while base := _read_json(lineage[0], "adapter_config.json").get("base_model_name_or_path"):
+        if base in lineage:
+            raise UserError(f"The adapter {base} names itself as its base. Correct its adapter_config.json.")
+        lineage.insert(0, base)
+    return lineage
 
 
 def _read_json(model: str, name: str) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """A model with all that is needed to prompt it and to score its responses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from cachetools import LRUCache
 from torch import Tensor
 
+from fastgrpo import ranks
 from fastgrpo.data import Question
+from fastgrpo.policy import plain
 from fastgrpo.policy.attention import Layout
-from fastgrpo.policy.families import Family
+from fastgrpo.policy.families import can_pack, family_of
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.packing import Completion, Pack
@@ -21,15 +23,32 @@ from fastgrpo.settings import SamplingSettings
 
 @dataclass(frozen=True)
 class Policy:
-    model: Any  # transformers' own class, with fp32 weights, never in training mode: there is no dropout
-    family: Family
+    model: Any  # transformers' own class, never in training mode: there is no dropout
     prompter: Prompter
     hardware: Hardware
     feature_cache: LRUCache[tuple[str, ...], Tensor]  # by the images' content
+    prompt_cache: LRUCache[object, tuple[Tensor, Tensor]] = field(default_factory=lambda: LRUCache(4096))
+
+    @cached_property
+    def packs(self) -> bool:
+        return can_pack(self.model.config)
 
     def prompt(self, question: Question) -> Prompt:
-        inputs = self.prompter.inputs(question)
-        return Prompt(question, inputs["input_ids"][0], self.family.positions(self.model.model, inputs))
+        # Tokens depend on the images' sizes alone, so with cached features an image need not even be decoded.
+        key = (question.prompt(), *(picture.size for picture in question.images))
+        if key not in self.prompt_cache:
+            inputs = self.prompter.inputs(question)
+            positions = family_of(self.model.config).positions(self.model.base_model, inputs)
+            self.prompt_cache[key] = inputs["input_ids"][0], positions
+        return Prompt(question, *self.prompt_cache[key])
+
+    def prompts(self, questions: Sequence[Question]) -> list[Prompt]:
+        """For all the ranks, each of which processes its share."""
+        made = ranks.unite([(prompt.ids, prompt.positions) for prompt in map(self.prompt, ranks.share(questions))])
+        return [Prompt(question, *tensors) for question, tensors in zip(questions, made, strict=True)]
+
+    def inputs(self, question: Question) -> dict[str, Tensor]:
+        return {name: tensor.to(self.hardware.device) for name, tensor in self.prompter.inputs(question).items()}
 
     def distribution(self, settings: SamplingSettings | None = None) -> Distribution:
         shaping = (settings.temperature, settings.min_new_tokens) if settings else ()
@@ -42,10 +61,14 @@ class Policy:
 
     def log_probs(self, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
         """[T]: the log-probability of every response token, in order, from one packed pass."""
-        pack = Pack(completions, self.hardware.device)
+        if not self.packs:
+            with self.hardware.autocast():
+                each = ((self.inputs(completion.prompt.question), completion.tokens) for completion in completions)
+                return torch.cat([plain.log_probs(self.model, *pair, distribution) for pair in each])
+        pack = Pack(completions, self.hardware)
         features = self.features(pack.prompts)
         with self.hardware.autocast():
-            hidden = run_layers(self.model, pack.ids, pack.positions, pack, features)
+            hidden = run_layers(self.model, pack.ids, pack.positions, pack.layout, features)
         hidden = hidden[pack.predictors].to(self.hardware.dtype)
         return distribution.log_probs(hidden, self.model.lm_head.weight, pack.targets, pack.offsets)
 
@@ -53,9 +76,8 @@ class Policy:
         key, device = tuple(picture.digest for picture in question.images), self.hardware.device
         if key in self.feature_cache:
             return self.feature_cache[key].to(device)
-        inputs = {name: tensor.to(device) for name, tensor in self.prompter.inputs(question).items()}
         with self.hardware.autocast():
-            features = self.family.features(self.model.model, inputs)
+            features = family_of(self.model.config).features(self.model.model, self.inputs(question))
         if features.nbytes <= self.feature_cache.maxsize:
             self.feature_cache[key] = features.cpu()
         return features
@@ -69,8 +91,7 @@ def run_layers(model: Any, ids: Tensor, positions: Tensor, layout: Layout, featu
     """[T] ids -> [T, width] hidden states."""
     encoded = {}
     if features is not None:
-        embeddings, *deeper = ([level] for level in features)
-        encoded["mm_encoder_outputs"] = {"image": SimpleNamespace(pooler_output=embeddings, deepstack_features=deeper)}
+        encoded["mm_encoder_outputs"] = {"image": family_of(model.config).encoder_output(features)}
     hidden: Tensor = model.model(
         input_ids=ids[None],
         position_ids=positions.unsqueeze(-2),

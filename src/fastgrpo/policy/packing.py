@@ -1,16 +1,19 @@
 """The layout for scoring: `[prompt, response 1, ..., response G]` for several groups in one row."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.prompts import Prompt
 
 BLOCK_TOKENS = 128  # short responses share an attention call, up to this many tokens
+Shape = tuple[int, list[int]]  # the tokens of a prompt, and of each of its responses
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Completion:
 
     prompt: Prompt
     tokens: Sequence[int]
+    sampled_log_probs: Sequence[float] = field(default=(), compare=False)
 
 
 def micro_batches(completions: Sequence[Completion], budget: int) -> Iterator[slice]:
@@ -38,16 +42,29 @@ def micro_batches(completions: Sequence[Completion], budget: int) -> Iterator[sl
         yield slice(start, end)
 
 
+def deal(completions: Sequence[Completion], budget: int | None, hands: int) -> list[list[list[int]]]:
+    """For each rank, its micro-batches of indices: whole groups, about equal in tokens. No budget is one at a time."""
+    groups = [list(group) for _, group in groupby(range(len(completions)), lambda n: completions[n].prompt)]
+    sizes = [len(completions[g[0]].prompt.ids) + sum(len(completions[n].tokens) for n in g) for g in groups]
+    loads, owners = [0] * hands, {}
+    for group in sorted(range(len(groups)), key=lambda group: -sizes[group]):
+        owners[group] = loads.index(min(loads))
+        loads[owners[group]] += sizes[group]
+    dealt = [[n for group, own in enumerate(groups) if owners[group] == hand for n in own] for hand in range(hands)]
+    if not budget:
+        return [[[n] for n in own] for own in dealt]
+    return [[own[part] for part in micro_batches([completions[n] for n in own], budget)] for own in dealt]
+
+
 class Pack:
     """One row of tokens, in which each response sees its prompt and itself."""
 
-    def __init__(self, completions: Sequence[Completion], device: torch.device) -> None:
+    def __init__(self, completions: Sequence[Completion], hardware: Hardware) -> None:
         self.prompts: list[Prompt] = []
-        self._sizes: list[int] = []
-        self._masks: list[Tensor | None] = []  # one for each block of the row; None marks a prompt
+        shapes, device, cursor = [], hardware.device, 0
         ids, positions, predictors = [], [], []
         for prompt, responses in _by_prompt(completions):
-            prompt_end = cursor = sum(self._sizes) + len(prompt.ids)
+            prompt_end = cursor = cursor + len(prompt.ids)
             ids.append(prompt.ids)
             positions.append(prompt.positions)
             for tokens in responses:
@@ -57,22 +74,30 @@ class Pack:
                 positions.append(steps.expand(*prompt.positions.shape[:-1], fed))
                 predictors += [prompt_end - 1, *range(cursor, cursor + fed)]
                 cursor += fed
-            self._add_blocks(prompt, [len(tokens) - 1 for tokens in responses if len(tokens) > 1], device)
+            self.prompts.append(prompt)
+            shapes.append((len(prompt.ids), [len(tokens) - 1 for tokens in responses if len(tokens) > 1]))
+        self.layout = Sequences(shapes, device) if hardware.has_flash_attention else Blocks(shapes, device)
         self.ids, self.positions = torch.cat(ids).to(device), torch.cat(positions, -1).to(device)
         # For each response token in order: the place that predicts it, its id, and its index.
         self.predictors = torch.tensor(predictors, device=device)
         self.targets = torch.tensor([token for c in completions for token in c.tokens], device=device)
         self.offsets = torch.cat([torch.arange(len(c.tokens)) for c in completions]).to(device)
 
-    def _add_blocks(self, prompt: Prompt, lengths: list[int], device: torch.device) -> None:
-        self.prompts.append(prompt)
-        self._sizes.append(len(prompt.ids))
-        self._masks.append(None)
-        for run in _runs(lengths, BLOCK_TOKENS):
-            owner = torch.repeat_interleave(torch.tensor(run))
-            own_past = (owner[:, None] == owner).tril()
-            self._sizes.append(len(owner))
-            self._masks.append(torch.cat([own_past.new_ones(len(owner), len(prompt.ids)), own_past], 1).to(device))
+
+class Blocks:
+    """A pack's attention as one SDPA call for each prompt, and one for each run of responses."""
+
+    def __init__(self, shapes: Sequence[Shape], device: torch.device) -> None:
+        self._sizes: list[int] = []
+        self._masks: list[Tensor | None] = []  # one for each block of the row; None marks a prompt
+        for prompt, responses in shapes:
+            self._sizes.append(prompt)
+            self._masks.append(None)
+            for run in _runs(responses, BLOCK_TOKENS):
+                owner = torch.repeat_interleave(torch.tensor(run))
+                own_past = (owner[:, None] == owner).tril()
+                self._sizes.append(len(owner))
+                self._masks.append(torch.cat([own_past.new_ones(len(owner), prompt), own_past], 1).to(device))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         blocks = (states.to(value.dtype).split(self._sizes) for states in (query, key, value))
@@ -84,6 +109,35 @@ class Pack:
                 k, v = torch.cat([prompt_k, k]), torch.cat([prompt_v, v])
             outputs.append(attend_block(q, k, v, mask, scale))
         return torch.cat(outputs)
+
+
+class Sequences:
+    """A pack's attention as one call of flash attention, whose causal mask is aligned to the last key.
+
+    A response's keys are its prompt's and then its own, so only keys and values are repeated.
+    """
+
+    def __init__(self, shapes: Sequence[Shape], device: torch.device) -> None:
+        queries, keys, cursor = [], [], 0
+        for length, responses in shapes:
+            prompt = torch.arange(cursor, cursor := cursor + length)
+            queries += [length, *responses]
+            keys.append(prompt)
+            for count in responses:
+                keys.append(torch.cat([prompt, torch.arange(cursor, cursor := cursor + count)]))
+        counts = (queries, [len(places) for places in keys])
+        self._places, self._longest = torch.cat(keys).to(device), [max(each) for each in counts]
+        self._starts = [torch.tensor([0, *accumulate(each)], dtype=torch.int32, device=device) for each in counts]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        from torch.nn.attention import varlen
+
+        key, value = (states.index_select(0, self._places).to(value.dtype) for states in (key, value))
+        sizes: list[Any] = [*self._starts, *self._longest]
+        output: Any = varlen.varlen_attn(
+            query.to(value.dtype).contiguous(), key, value, *sizes, scale=scale, window_size=(-1, 0), enable_gqa=True
+        )
+        return cast(Tensor, output)
 
 
 def attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:

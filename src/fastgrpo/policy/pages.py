@@ -27,17 +27,19 @@ class Span:
 class Pool:
     """Pages of keys and values. Those in use are always the first, so they are read as one tensor."""
 
-    def __init__(self, config: Any, hardware: Hardware) -> None:
+    def __init__(self, config: Any, hardware: Hardware, padded: bool = False) -> None:
+        """A `padded` pool is read in sizes that are powers of two, so that the shapes of a step repeat."""
+        self.round = (lambda count: 1 << (count - 1).bit_length()) if padded else int
         self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
         width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
         shape = (config.num_hidden_layers, 2, 0, self.kv_heads, PAGE, width)
         self.store = torch.zeros(shape, dtype=hardware.cache_dtype, device=hardware.device)
         self.owners: list[Span] = []
 
-    def extend(self, spans: Sequence[Span], tokens: int) -> tuple[Tensor, Tensor]:
-        """Make room for `tokens` more in each span. Returns the page and the place of each new token."""
+    def extend(self, spans: Sequence[Span], counts: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Make room for more tokens in each span. Returns the page and the place of each new token."""
         places = []
-        for span in spans:
+        for span, tokens in zip(spans, counts, strict=True):
             for index in range(span.length, span.length + tokens):
                 if index % PAGE == 0:
                     span.pages.append(len(self.owners))
@@ -46,7 +48,7 @@ class Pool:
             span.length += tokens
         layers, pair, capacity, *page = self.store.shape
         if len(self.owners) > capacity:
-            larger = self.store.new_zeros(layers, pair, max(len(self.owners), capacity * 3 // 2), *page)
+            larger = self.store.new_zeros(layers, pair, self.round(max(len(self.owners), capacity * 3 // 2)), *page)
             larger[:, :, :capacity] = self.store
             self.store = larger
         pages, offsets = torch.tensor(places, device=self.store.device).T
@@ -67,14 +69,15 @@ class Pool:
 
 
 class Prefill:
-    """One prompt, stored as it is read."""
+    """Several prompts in a row, stored as they are read."""
 
-    def __init__(self, pool: Pool, span: Span, tokens: int) -> None:
-        self._pool, self._places = pool, pool.extend([span], tokens)
+    def __init__(self, pool: Pool, spans: Sequence[Span], lengths: list[int]) -> None:
+        self._pool, self._lengths, self._places = pool, lengths, pool.extend(spans, lengths)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._pool.write(layer, self._places, key, value)
-        return attend_block(query.to(value.dtype), key.to(value.dtype), value, None, scale)
+        each = zip(*(states.to(value.dtype).split(self._lengths) for states in (query, key, value)), strict=True)
+        return torch.cat([attend_block(q, k, v, None, scale) for q, k, v in each])
 
 
 class Decode:
@@ -85,12 +88,18 @@ class Decode:
     """
 
     def __init__(self, prompts: Pool, prompt_of: Sequence[Span], responses: Pool, spans: Sequence[Span]) -> None:
-        self._responses, self._places = responses, responses.extend(spans, 1)
+        pages, offsets = responses.extend(spans, [1] * len(spans))
+        # The token in each row. Padding repeats the last, which writes the same keys to the same place.
+        self.rows = torch.arange(responses.round(len(spans)), device=pages.device).clamp(max=len(spans) - 1)
+        self._responses, self._places = responses, (pages[self.rows], offsets[self.rows])
         shared = _Read(prompts, prompt_of, first_row=0)
         own = _Read(responses, spans, first_row=shared.rows)
         self._reads = (shared, own)
-        table = torch.cat([shared.table, own.table], 1)
+        table = torch.cat([shared.table, own.table], 2)[self.rows].flatten(0, 1)
         self._table, self._absent = table.clamp(min=0), table < 0
+        self.stores = (prompts.store, responses.store)
+        # All that tells this step from another of the same shapes.
+        self.indices = (*self._places, self._table, self._absent, shared.queries, shared.mask, own.queries, own.mask)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._responses.write(layer, self._places, key, value)
@@ -105,10 +114,10 @@ class _Read:
     """Which tokens read which pages of a pool. Results have rows [page, kv head, seat, head in its set]."""
 
     def __init__(self, pool: Pool, spans: Sequence[Span], first_row: int) -> None:
-        seats, pages = max(Counter(spans).values()), len(pool.owners)
+        seats, pages = pool.round(max(Counter(spans).values())), pool.round(len(pool.owners))
         reader = np.zeros((pages, 1, seats), np.int64)  # an empty seat repeats token 0, and is never read
         filled = np.full(pages, PAGE)
-        page_of = np.full((len(spans), 1, 1, max(len(span.pages) for span in spans)), -1)
+        page_of = np.full((len(spans), 1, 1, pool.round(max(len(span.pages) for span in spans))), -1)
         seat_of = np.zeros((len(spans), 1, 1, 1), np.int64)
         taken: Counter[Span] = Counter()
         for token, span in enumerate(spans):
@@ -119,21 +128,21 @@ class _Read:
 
         kv_head, per_kv = np.arange(pool.kv_heads)[:, None], pool.heads // pool.kv_heads
         row = ((page_of * pool.kv_heads + kv_head[..., None]) * seats + seat_of) * per_kv + np.arange(per_kv)[:, None]
-        table = np.where(page_of < 0, -1, first_row + row).reshape(len(spans) * pool.heads, -1)
+        table = np.where(page_of < 0, -1, first_row + row).reshape(len(spans), pool.heads, -1)
         mask = np.where(np.arange(PAGE) < filled[:, None, None], 0, -np.inf).repeat(pool.kv_heads, 0)
 
         device = pool.store.device
         self.rows = pages * seats * pool.heads
-        self.table = torch.from_numpy(table).to(device)  # [B * heads, most pages]: its rows, then -1
-        self._queries = torch.from_numpy(reader * pool.kv_heads + kv_head).flatten().to(device)
-        self._mask = torch.from_numpy(mask).to(pool.store)
+        self.table = torch.from_numpy(table).to(device)  # [B, heads, most pages]: its rows, then -1
+        self.queries = torch.from_numpy(reader * pool.kv_heads + kv_head).to(device)  # [pages, kv heads, seats]
+        self.mask = torch.from_numpy(mask).to(pool.store)
         self._store, self._per_kv = pool.store[:, :, :pages].flatten(2, 3), per_kv
 
     def attend(self, layer: int, query: Tensor, scale: float) -> tuple[Tensor, Tensor]:
         keys, values = self._store[layer]
         width = query.shape[-1]
-        queries = query.reshape(-1, self._per_kv * width).index_select(0, self._queries)
-        scores = torch.baddbmm(self._mask, queries.view(len(keys), -1, width), keys.mT, alpha=scale).float()
+        queries = query.reshape(-1, self._per_kv * width).index_select(0, self.queries.flatten())
+        scores = torch.baddbmm(self.mask, queries.view(len(keys), -1, width), keys.mT, alpha=scale).float()
         weights = scores.softmax(-1)
         normaliser = scores.amax(-1) - weights.amax(-1).log_()
         return torch.bmm(weights.to(values.dtype), values).view(-1, width), normaliser.view(-1)

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from PIL import Image
 from torch import Tensor
 
 from fastgrpo.data import Question
-from fastgrpo.data.images import Picture
+from fastgrpo.data.images import Picture, shrunk
 from fastgrpo.data.question import IMAGE_MARKER
 from fastgrpo.errors import UserError, raise_all
 from fastgrpo.policy.families import family_of
@@ -24,7 +24,7 @@ class Prompt:
     ids: Tensor  # [P]
     positions: Tensor  # [P], or [3,P] under multimodal RoPE
 
-    @property
+    @cached_property
     def next_position(self) -> int:
         return int(self.positions.max()) + 1
 
@@ -33,14 +33,15 @@ class Prompter:
     """A model's processor and chat template."""
 
     def __init__(self, processor: Any, config: Any, max_pixels: int, stop_tokens: Sequence[int]) -> None:
-        self.processor, self.tokenizer = processor, tokenizer_of(processor)
+        self.processor, self.tokenizer, self.config = processor, tokenizer_of(processor), config
         self.sees = processor is not self.tokenizer
         self.max_pixels, self.stop_tokens = max_pixels, tuple(stop_tokens)
-        self._image_tokens = family_of(config).limit_pixels(processor, config, max_pixels)
+        self._image_tokens = family_of(config).limit_pixels(processor, config, max_pixels)  # None if unknown
         # The prompt and the vision pass ask for the same inputs, one right after the other.
         self._process = lru_cache(maxsize=1)(self._process_afresh)
 
-        markers = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
+        markers: tuple[str, ...] = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
+        markers += ("boi_token_id", "eoi_token_id", "audio_token_id")
         placeholders = [token for name in markers if (token := getattr(config, name, None)) is not None]
         padding = range(len(self.tokenizer), config.get_text_config().vocab_size)
         self.banned_tokens = tuple(sorted({*placeholders, *padding}))
@@ -49,6 +50,8 @@ class Prompter:
 
         opening = self.render("?", 0)
         before, _, after = self.render("?", 0, reply="\0").partition("\0")
+        # As in transformers: a template that does not write the first token leaves it to the tokenizer.
+        self.adds_special_tokens = self.sees and not opening.startswith(self.tokenizer.bos_token or "")
         self._opens_think = opening.rstrip().endswith("<think>")
         self._reply_lead = before.removeprefix(opening) if before.strip() == opening.strip() else ""
         closing = [token for token in self._encode(after) if token in stop_tokens]
@@ -58,6 +61,14 @@ class Prompter:
         """What the model's own forward pass takes."""
         return self._process(question.prompt(), question.images)
 
+    def pixels(self, picture: Picture) -> Image.Image:
+        """What the processor is given."""
+        return _thicken(picture.open() if self._image_tokens else shrunk(picture.open(), self.max_pixels))
+
+    def pixel_settings(self) -> dict[str, Any]:
+        """What another copy of the image processor needs to be told."""
+        return {key: self.processor.image_processor.to_dict()[key] for key in family_of(self.config).pixel_settings}
+
     def check(self, questions: Sequence[Question], max_tokens: int) -> None:
         """Refuse the prompts that the model cannot take. None is ever cut."""
         template = len(self._encode(self.render("", 0)))
@@ -65,7 +76,7 @@ class Prompter:
         for question in questions:
             text = question.prompt().replace(IMAGE_MARKER, "")
             # A token is at least a byte, so most rows pass without being processed.
-            bound = template + len(text.encode()) + len(question.images) * self._image_tokens
+            bound = template + len(text.encode()) + len(question.images) * (self._image_tokens or max_tokens)
             if question.images and not self.sees:
                 problems.append(f"{question.origin}: has an image, and this model reads only text. Use another model.")
             elif found := self._control.search(" ".join([text, *question.worked_responses()])):
@@ -102,11 +113,11 @@ class Prompter:
         return str(self.processor.apply_chat_template(turns, add_generation_prompt=reply is None, tokenize=False))
 
     def _process_afresh(self, text: str, pictures: tuple[Picture, ...]) -> Mapping[str, Tensor]:
-        images = [_thicken(picture.open()) for picture in pictures]
+        images = [self.pixels(picture) for picture in pictures]
         inputs: Mapping[str, Tensor] = self.processor(
             text=[self.render(text, len(images))],
             **({"images": [images]} if images else {}),
-            add_special_tokens=False,
+            add_special_tokens=self.adds_special_tokens,
             return_tensors="pt",
         )
         return inputs

@@ -2,18 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastgrpo.data import Question
-from fastgrpo.errors import UserError
-from fastgrpo.policy.copies import decoding_copy
+from fastgrpo.errors import UserError, within_memory
+from fastgrpo.policy import plain
+from fastgrpo.policy.copies import decoding_copy, frozen_copy
+from fastgrpo.policy.graphs import Replayed
+from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.model import Policy, run_layers
 from fastgrpo.policy.pages import Decode, Pool, Prefill, Span
-from fastgrpo.policy.prompts import Prompt
+from fastgrpo.policy.prompts import Prompt, Prompter
 from fastgrpo.settings import SamplingSettings
+
+PREFILL_TOKENS = 512  # prompts are read together until they reach this
+GRAPH_DEVICES = ("cuda",)
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,10 @@ class Sample:
     ended: bool = False
     truncated: bool = False
 
+    def end(self, prompter: Prompter) -> None:
+        self.ended, self.truncated = True, self.tokens[-1] not in prompter.stop_tokens
+        self.text = prompter.response_text(self.tokens)
+
 
 @dataclass(frozen=True, eq=False)
 class Draft:
@@ -38,6 +51,16 @@ class Draft:
     index: int  # of the request
     prompt: Prompt
     samples: list[Sample]
+
+
+Writing = tuple[Sample, np.random.Generator]  # a response under way
+
+
+@dataclass(frozen=True, eq=False)
+class _Arrival:
+    draft: Draft
+    seed: tuple[int, ...]
+    features: Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,42 +76,107 @@ class _Slot:
 @torch.no_grad()
 def sample(policy: Policy, requests: Iterable[Request], settings: SamplingSettings) -> Iterator[Draft]:
     """Yield each group as its last response ends. The checkpoint's own sampling settings play no part."""
+    with within_memory("sampling"):
+        yield from (_sample_in_pages if policy.packs else _sample_plainly)(policy, requests, settings)
+
+
+def _sample_in_pages(policy: Policy, requests: Iterable[Request], settings: SamplingSettings) -> Iterator[Draft]:
     batch = _Batch(policy, settings)
     capacity = max(settings.sample_batch or policy.hardware.sample_batch, settings.rollouts)
-    for index, request in enumerate(requests):
-        while len(batch.slots) + settings.rollouts > capacity:
+    waiting = enumerate(requests)
+    while True:
+        if arrivals := batch.prepare(islice(waiting, (capacity - len(batch.slots)) // settings.rollouts)):
+            yield from batch.admit(arrivals)
+        elif batch.slots:
             yield from batch.step()
-        yield from batch.admit(index, request)
-    while batch.slots:
-        yield from batch.step()
+        else:
+            return
+
+
+def _sample_plainly(policy: Policy, requests: Iterable[Request], settings: SamplingSettings) -> Iterator[Draft]:
+    """A group at a time, through `generate`, with the tokens drawn by us."""
+    model, distribution = frozen_copy(policy.model, policy.hardware), policy.distribution(settings)
+
+    def choose(group: Sequence[Writing], logits: Tensor) -> Tensor:
+        rows = [row for row, (sample, _) in enumerate(group) if not sample.ended]
+        _extend([group[row] for row in rows], logits[rows], distribution, policy.prompter, settings)
+        return torch.tensor([sample.tokens[-1] for sample, _ in group], device=logits.device)
+
+    for index, request in enumerate(requests):
+        group = [(Sample(), np.random.default_rng((*request.seed, n))) for n in range(settings.rollouts)]
+        with policy.hardware.autocast():
+            limits = (len(group), settings.max_new_tokens, distribution.stop_tokens)
+            plain.generate(model, policy.inputs(request.question), partial(choose, group), *limits)
+        yield Draft(index, policy.prompt(request.question), [sample for sample, _ in group])
+
+
+def _extend(
+    under_way: Sequence[Writing],
+    logits: Tensor,
+    distribution: Distribution,
+    prompter: Prompter,
+    settings: SamplingSettings,
+) -> None:
+    """Give each response its next token."""
+    offsets = torch.tensor([len(sample.tokens) for sample, _ in under_way], device=logits.device)
+    uniforms = torch.tensor([1 - rng.random() for _, rng in under_way], device=logits.device)
+    tokens, log_probs = distribution.draw(logits, offsets, uniforms)
+    if log_probs.isnan().any():
+        raise UserError("The model's outputs are not numbers. If it was just trained, use a lower --lr.")
+    for (sample, _), token, log_prob in zip(under_way, tokens.tolist(), log_probs.tolist(), strict=True):
+        sample.tokens.append(token)
+        sample.log_probs.append(log_prob)
+        if token in distribution.stop_tokens or len(sample.tokens) == settings.max_new_tokens:
+            sample.end(prompter)
+
+
+def _logits(model: Any, ids: Tensor, positions: Tensor, layout: Decode) -> Tensor:
+    logits: Tensor = model.lm_head(run_layers(model, ids, positions, layout))
+    return logits
 
 
 class _Batch:
     def __init__(self, policy: Policy, settings: SamplingSettings) -> None:
         self.policy, self.settings, self.device = policy, settings, policy.hardware.device
+        if settings.cuda_graphs and self.device.type not in GRAPH_DEVICES:
+            raise UserError(f"--cuda-graphs needs a CUDA device, and this is {self.device}. Leave it out.")
         self.model = decoding_copy(policy.model, policy.hardware)
         self.distribution = policy.distribution(settings)
-        self.prompts = Pool(policy.model.config.get_text_config(), policy.hardware)
-        self.responses = Pool(policy.model.config.get_text_config(), policy.hardware)
+        config, graphs = policy.model.config.get_text_config(), settings.cuda_graphs
+        self.prompts, self.responses = (Pool(config, policy.hardware, padded=graphs) for _ in range(2))
+        self.decode = Replayed(partial(_logits, self.model)) if graphs else partial(_logits, self.model)
         self.slots: list[_Slot] = []
 
-    def admit(self, index: int, request: Request) -> list[Draft]:
-        """Read the prompt once, and draw the first token of every response from that one pass."""
-        prompt, span = self.policy.prompt(request.question), Span()
+    def prepare(self, requests: Iterable[tuple[int, Request]]) -> list[_Arrival]:
+        """As many of the requests as make one pass."""
+        arrivals, tokens = [], 0
+        for index, request in requests:
+            prompt = self.policy.prompt(request.question)
+            draft = Draft(index, prompt, [Sample() for _ in range(self.settings.rollouts)])
+            arrivals.append(_Arrival(draft, request.seed, self.policy.features([prompt])))
+            if (tokens := tokens + len(prompt.ids)) >= PREFILL_TOKENS:
+                break
+        return arrivals
+
+    def admit(self, arrivals: Sequence[_Arrival]) -> list[Draft]:
+        """Read each prompt once, and draw the first token of all its responses from that one pass."""
+        prompts, spans = [each.draft.prompt for each in arrivals], [Span() for _ in arrivals]
+        lengths, features = [len(p.ids) for p in prompts], [e.features for e in arrivals if e.features is not None]
         hidden = run_layers(
             self.model,
-            prompt.ids.to(self.device),
-            prompt.positions.to(self.device),
-            Prefill(self.prompts, span, len(prompt.ids)),
-            self.policy.features([prompt]),
+            torch.cat([prompt.ids for prompt in prompts]).to(self.device),
+            torch.cat([prompt.positions for prompt in prompts], -1).to(self.device),
+            Prefill(self.prompts, spans, lengths),
+            torch.cat(features, 1) if features else None,
         )
-        draft = Draft(index, prompt, [Sample() for _ in range(self.settings.rollouts)])
         slots = [
-            _Slot(draft, sample, np.random.default_rng((*request.seed, number)), prompt.next_position, span)
-            for number, sample in enumerate(draft.samples)
+            _Slot(each.draft, sample, np.random.default_rng((*each.seed, number)), prompt.next_position, span)
+            for each, prompt, span in zip(arrivals, prompts, spans, strict=True)
+            for number, sample in enumerate(each.draft.samples)
         ]
         self.slots += slots
-        return self._advance(slots, self.model.lm_head(hidden[-1:]).repeat(len(slots), 1))
+        logits = self.model.lm_head(hidden[torch.tensor(lengths).cumsum(0) - 1])
+        return self._advance(slots, logits.repeat_interleave(self.settings.rollouts, 0))
 
     def step(self) -> list[Draft]:
         slots = self.slots
@@ -97,26 +185,17 @@ class _Batch:
         layout = Decode(
             self.prompts, [slot.prompt_span for slot in slots], self.responses, [slot.span for slot in slots]
         )
-        return self._advance(slots, self.model.lm_head(run_layers(self.model, ids, positions, layout)))
+        return self._advance(slots, self.decode(ids[layout.rows], positions[layout.rows], layout)[: len(slots)])
 
     def _advance(self, slots: Sequence[_Slot], logits: Tensor) -> list[Draft]:
         """Give each slot its next token. Returns the groups that this completes."""
-        offsets = torch.tensor([len(slot.sample.tokens) for slot in slots], device=self.device)
-        uniforms = torch.tensor([1 - slot.rng.random() for slot in slots], device=self.device)
-        tokens, log_probs = self.distribution.draw(logits, offsets, uniforms)
-        if log_probs.isnan().any():
-            raise UserError("The model's outputs are not numbers. If it was just trained, use a lower --lr.")
-        completed = []
-        for slot, token, log_prob in zip(slots, tokens.tolist(), log_probs.tolist(), strict=True):
-            slot.sample.tokens.append(token)
-            slot.sample.log_probs.append(log_prob)
-            stopped = token in self.distribution.stop_tokens
-            if stopped or len(slot.sample.tokens) == self.settings.max_new_tokens:
-                slot.sample.ended, slot.sample.truncated = True, not stopped
-                slot.sample.text = self.policy.prompter.response_text(slot.sample.tokens)
-                self.responses.release(slot.span)
-                if all(sample.ended for sample in slot.draft.samples):
-                    self.prompts.release(slot.prompt_span)
-                    completed.append(slot.draft)
+        under_way = [(slot.sample, slot.rng) for slot in slots]
+        _extend(under_way, logits, self.distribution, self.policy.prompter, self.settings)
+        ended = [slot for slot in slots if slot.sample.ended]
+        for slot in ended:
+            self.responses.release(slot.span)
+        completed = {slot.draft: slot.prompt_span for slot in ended if all(s.ended for s in slot.draft.samples)}
+        for span in completed.values():
+            self.prompts.release(span)
         self.slots = [slot for slot in self.slots if not slot.sample.ended]
-        return completed
+        return list(completed)

@@ -51,16 +51,16 @@ def training_charts(job: Job, metrics: Metrics) -> list[Chart]:
     ]
 
 
-def accuracy_against_length(same: Sequence[Evaluation]) -> Chart:
+def accuracy_against_length(summaries: Mapping[str, Mapping[str, Any]]) -> Chart:
     traces = [
         {
-            **{"name": _label(each.model), "mode": "markers", "marker": {"size": 12}},
+            **{"name": _label(name), "mode": "markers", "marker": {"size": 12}},
             **{"x": [s["length"]], "y": [100 * s["accuracy"]]},
             "error_x": _bar(s["length"], s["length_interval"], 1),
             "error_y": _bar(s["accuracy"], s["accuracy_interval"], 100),
         }
-        for each in same
-        if (s := each.summary)["accuracy"] is not None
+        for name, s in summaries.items()
+        if s["accuracy"] is not None
     ]
     layout = {"xaxis": {"title": {"text": "tokens"}}, "yaxis": {"title": {"text": "accuracy in %"}}}
     return {"title": "Accuracy against length, with 95% intervals", "data": traces, "layout": layout}

@@ -17,6 +17,8 @@ from fastgrpo.evaluation.saved import Evaluation, evaluations
 from fastgrpo.folders import Job, jobs_in, read_lines, write_text
 from fastgrpo.report import browser, charts
 from fastgrpo.report.charts import Chart
+from fastgrpo.study.plan import START, Plan
+from fastgrpo.study.results import Result, study_tables
 
 SIGNATURE = b'<meta name="generator" content="fast-grpo">'
 
@@ -31,17 +33,31 @@ class Section:
 
 
 def write_page(folders: Sequence[str | Path], out: Path) -> Path:
-    jobs = jobs_in(folders)
+    return _write(out, ", ".join(Path(folder).resolve().name for folder in folders), jobs_in(folders), [])
+
+
+def write_study_page(plan: Plan, results: Sequence[Result]) -> Path:
+    """The tables cover every seed. Curves and questions are those of the first."""
+    sections = []
+    for table in study_tables(plan, results):
+        shown = [result for result in results if result["variant"] in (START, *plan.studies[table.title])]
+        plot = charts.accuracy_against_length({result["variant"]: result for result in shown})
+        sections.append(Section(f"Study: {table.title}", tables=[table], charts=[plot]))
+    first = [job for job in jobs_in([plan.out]) if job.folder.parent.name == plan.start[0].out.parent.name]
+    return _write(plan.out / "report.html", plan.out.resolve().name, first, sections)
+
+
+def _write(out: Path, title: str, jobs: Sequence[Job], leading: Sequence[Section]) -> Path:
     if out.is_dir() or (out.exists() and SIGNATURE not in out.read_bytes()[:1000]):
         raise UserError(f"{out} exists, and is not a report. Choose another --out.")
     scored = evaluations(jobs)
-    sections = [*_comparison(scored)]
+    sections = [*leading, *_comparison(scored)]
     sections += [_training(job) for command in ("train", "sft") for job in jobs if job.command == command]
     sources = [*map(browser.from_evaluation, scored), *(browser.from_training(j) for j in jobs if j.command == "train")]
     assets = files(__package__) / "assets"
     template = Environment(autoescape=True).from_string((assets / "page.html").read_text("utf-8"))
     page = template.render(
-        title=", ".join(Path(folder).resolve().name for folder in folders),
+        title=title,
         written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         sections=sections,
         browser=browser.browse(sources),
@@ -61,7 +77,7 @@ def _comparison(scored: Sequence[Evaluation]) -> Iterator[Section]:
     if tables := benchmark_tables(scored):
         yield Section("Benchmarks", tables=tables)
     for same in comparable(scored):
-        plot = charts.accuracy_against_length(same)
+        plot = charts.accuracy_against_length({each.model: each.summary for each in same})
         yield Section(same[0].title, tables=[score_table(same)], charts=[plot], details=breakdown_tables(same))
     if analysed := [each for each in scored if labels_of(each)]:
         yield Section("Errors", tables=[cause_table(analysed)], charts=[charts.error_shares(analysed)])

@@ -7,6 +7,7 @@ from typing import Any
 from fastgrpo.settings import TrainSettings
 
 PATIENCE = 5  # steps
+MOST_GAP = 0.1  # several times what bf16 alone causes
 
 
 def advice(rows: Sequence[Mapping[str, Any]], settings: TrainSettings) -> Iterator[str]:
@@ -27,6 +28,11 @@ def advice(rows: Sequence[Mapping[str, Any]], settings: TrainSettings) -> Iterat
         yield (
             f"Over half of the responses were cut off at {settings.max_new_tokens} tokens, and earn nothing. "
             "Raise --max-new-tokens."
+        )
+    if (recent[-1].get("sampler_gap") or 0) > MOST_GAP:
+        yield (
+            "Sampling and the loss disagree on the responses' probabilities (see `sampler_gap`), so the gradient "
+            "is not to be trusted. Try --precision fp32; with --vllm, check that it serves this same model."
         )
     if len(recent) == PATIENCE and not any(row["kept"] for row in recent):
         yield (

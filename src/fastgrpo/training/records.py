@@ -6,7 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from fastgrpo import ranks
 from fastgrpo.data.previews import save_previews
+from fastgrpo.folders import json_lines, write_text
 from fastgrpo.method import TIERS, tier
 from fastgrpo.training.step import Lesson, Step
 
@@ -16,6 +18,7 @@ def metrics(step: Step) -> dict[str, Any]:
     responses = [response for group in step.groups for response in group.responses]
     row: dict[str, Any] = {
         "generated_tokens": sum(r.length for r in responses),
+        "dropped_tokens": sum(r.length for r in responses) - sum(r.length for g in step.kept for r in g.responses),
         "accuracy": fmean(r.correct for r in responses),
         "length": fmean(r.length for r in responses),
         "answered": fmean(r.verdict.extracted is not None for r in responses),
@@ -54,9 +57,16 @@ def _lesson_metrics(step: Step, lesson: Lesson) -> dict[str, Any]:
     }
 
 
-def rollouts(step: Step, folder: Path) -> Iterator[dict[str, Any]]:
+def save_rollouts(step: Step, number: int, folder: Path) -> None:
+    records = ranks.unite([{"step": number, **record} for record in _rollouts(step, folder)])
+    if ranks.RANK == 0:
+        (folder / "rollouts").mkdir(exist_ok=True)
+        write_text(folder / "rollouts" / f"step-{number:06}.jsonl", json_lines(records))
+
+
+def _rollouts(step: Step, folder: Path) -> Iterator[dict[str, Any]]:
     place = {group.index: row for row, group in enumerate(step.kept)}
-    for group in step.groups:
+    for group in ranks.share(step.groups):
         question, s_ext, row = group.question, step.s_ext[group.index], place.get(group.index)
         record = {**question.record(), "s_ext": s_ext, "tier": tier(s_ext), "kept": row is not None}
         record["previews"] = save_previews(question, folder)

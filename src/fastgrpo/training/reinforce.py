@@ -1,20 +1,33 @@
 """A FAST-GRPO run."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from fastgrpo.complexity import image_complexity
+import torch
+
+from fastgrpo.complexity import image_complexity, most_complex
 from fastgrpo.data import Question
-from fastgrpo.folders import json_lines, write_text
+from fastgrpo.method import Forecast
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.model import Policy
+from fastgrpo.policy.sampler import sample
 from fastgrpo.progress import Stopwatch, log
+from fastgrpo.rollouts import Sampler
 from fastgrpo.settings import TrainSettings
 from fastgrpo.training import records
 from fastgrpo.training.advice import advice
 from fastgrpo.training.custom_rewards import CustomReward
 from fastgrpo.training.run import Run
-from fastgrpo.training.step import FastGrpo, History
+from fastgrpo.training.step import FastGrpo, History, seeded
+
+
+def sampler_for(learner: Learner, settings: TrainSettings) -> Sampler:
+    if settings.vllm:
+        from fastgrpo.policy.vllm import Server
+
+        return partial(Server(settings).sample, learner)
+    return lambda requests: sample(learner.sampler(), requests, settings)
 
 
 class Reinforce(Run):
@@ -25,18 +38,34 @@ class Reinforce(Run):
         settings: TrainSettings,
         rewards: Sequence[CustomReward] = (),
     ) -> None:
-        complexity = image_complexity(questions, settings, policy.hardware.device) if settings.needs_complexity else {}
         # The learner takes its reference now, before a checkpoint changes the weights.
-        self.method = FastGrpo(Learner(policy, settings, settings.needs_reference), settings, complexity, rewards)
+        learner = Learner(policy, settings, settings.needs_reference)
+        sampler = sampler_for(learner, settings)
+        complexity = image_complexity(questions, settings, policy.hardware.device) if settings.needs_complexity else {}
+        self.method = FastGrpo(learner, sampler, settings, complexity, rewards)
         self._advised: set[str] = set()
+        self.forecast = None
+        if settings.forecast != "off":
+            known = [(most_complex(q, complexity).complexity, len(q.text)) for q in questions]
+            features = torch.tensor(known) if settings.forecast == "neighbours" else torch.zeros(len(questions), 1)
+            self.forecast = Forecast.start(features, settings.rollouts)
         super().__init__(self.method.learner, questions)
 
-    def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
+    def draw(self) -> list[int]:
+        if not self.forecast:
+            return super().draw()
+        settings = self.method.settings
+        return self.forecast.draw(
+            settings.questions, self.done / self.steps, settings, seeded(settings.seed, self.done, 1)
+        )
+
+    def step(self, rows: list[int], clock: Stopwatch) -> dict[str, Any]:
         number = self.done + 1
-        step = self.method.step(questions, number, self.done / self.steps, clock)
-        groups = ({"step": number, **group} for group in records.rollouts(step, self.folder))
-        (self.folder / "rollouts").mkdir(exist_ok=True)
-        write_text(self.folder / "rollouts" / f"step-{number:06}.jsonl", json_lines(groups))
+        step = self.method.step([self.questions[row] for row in rows], number, self.done / self.steps, clock)
+        if self.forecast:
+            correct = torch.tensor([[response.correct for response in group.responses] for group in step.groups])
+            self.forecast.observe(rows, correct, 1 / self.steps)
+        records.save_rollouts(step, number, self.folder)
         return records.metrics(step)
 
     def describe(self, row: Mapping[str, Any]) -> str:
@@ -52,8 +81,8 @@ class Reinforce(Run):
                 log.warning(warning)
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"history": vars(self.method.history)}
+        return {"history": vars(self.method.history), "forecast": self.forecast and vars(self.forecast)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
         self.method.history = History(**state["history"])
+        self.forecast = state["forecast"] and Forecast(**state["forecast"])

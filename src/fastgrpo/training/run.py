@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from fastgrpo import ranks
 from fastgrpo.data import Question
+from fastgrpo.errors import Stopped
 from fastgrpo.folders import append_lines, recover_lines
 from fastgrpo.policy.learner import Learner
 from fastgrpo.progress import Stopwatch, log
 from fastgrpo.training import checkpoints
+from fastgrpo.training.signals import deferred_signals
 from fastgrpo.training.trackers import trackers
 
 
@@ -23,15 +26,16 @@ class Run(ABC):
         self.learner, self.questions = learner, questions
         self.folder, self.steps = learner.settings.out, learner.settings.step_count(len(questions))
         self.done = 0
-        if state := checkpoints.latest(self.folder):
+        if state := checkpoints.restore(self.folder, learner.tensors()):
             self.done = state["step"]
             self.restore(state)
             log.info(f"Resuming {self.folder} after step {self.done} of {self.steps}")
-        self.metrics = recover_lines(self.folder / "metrics.jsonl", self.done)  # later steps are taken again
+        # Later steps are taken again.
+        self.metrics = ranks.lead(lambda: recover_lines(self.folder / "metrics.jsonl", self.done))
 
     @abstractmethod
-    def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
-        """Take step number `done + 1`, and return its metrics."""
+    def step(self, rows: list[int], clock: Stopwatch) -> dict[str, Any]:
+        """Take step number `done + 1` on these rows of the questions, and return its metrics."""
 
     @abstractmethod
     def describe(self, row: Mapping[str, Any]) -> str:
@@ -43,39 +47,48 @@ class Run(ABC):
             log.warning(f"Step {self.done} was skipped: its gradient is not finite. If this goes on, lower --lr.")
 
     def state(self) -> dict[str, Any]:
-        return self.learner.state()
+        """What a checkpoint holds besides the learner's tensors."""
+        return {}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.learner.restore(state)
+    def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take up what `state` gave."""
 
     def advance(self, to: int) -> None:
         pace, first = Stopwatch(), self.done
-        with trackers(self.learner.settings, first) as track:
+        with trackers(self.learner.settings, first) as track, deferred_signals() as signals:
             while self.done < to:
                 clock = Stopwatch()
-                measured = self.step(self._batch(), clock)
+                measured = self.step(self.draw(), clock)
                 self.done += 1
                 phases = {f"seconds_{phase}": round(seconds, 3) for phase, seconds in clock.phases.items()}
-                row = {"step": self.done, "seconds": round(clock.seconds, 3), **measured, **phases}
-                self.metrics.append(row)
-                append_lines(self.folder / "metrics.jsonl", [row])
-                track(row)
+                self.metrics.append(
+                    row := {"step": self.done, "seconds": round(clock.seconds, 3), **measured, **phases}
+                )
+                if ranks.RANK == 0:
+                    append_lines(self.folder / "metrics.jsonl", [row])
+                    track(row)
                 left = pace.time_left(self.done - first, self.steps - self.done)
                 log.info(f"step {self.done}/{self.steps}  {self.describe(row)}  {clock.seconds:.1f} s, {left}")
                 self.review()
-                if self.done % self.learner.settings.save_every == 0 or self.done == to:
-                    checkpoints.save(self.folder, self.done, self.state())
+                signal = max(ranks.gather(max(signals, default=0)))
+                if signal or self.done % self.learner.settings.save_every == 0 or self.done == to:
+                    checkpoints.save(self.folder, self.done, self.learner.tensors(), self.state())
+                if signal:
+                    raise Stopped(
+                        signal, f"Saved step {self.done} of {self.steps}. The same command resumes from there."
+                    )
 
     def finish(self) -> Path:
         """Train to the end, and return the folder of the exported model."""
         self.advance(self.steps)
-        self.learner.export(self.folder / "model")
+        self.learner.export(self.folder, self.steps)
         return self.folder / "model"
 
-    def _batch(self) -> list[Question]:
+    def draw(self) -> list[int]:
+        """The next step's rows: each once an epoch."""
         size, seed = self.learner.settings.questions, self.learner.settings.seed
         places = (divmod(n, len(self.questions)) for n in range(self.done * size, (self.done + 1) * size))
-        return [self.questions[_order(seed, epoch, len(self.questions))[place]] for epoch, place in places]
+        return [_order(seed, epoch, len(self.questions))[place] for epoch, place in places]
 
 
 @lru_cache(maxsize=2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from fastgrpo import method
+from fastgrpo import method, ranks
 from fastgrpo.complexity import Complexity, most_complex
 from fastgrpo.data import Question
 from fastgrpo.method import Assessment, Outcomes
@@ -14,7 +14,7 @@ from fastgrpo.method.difficulty import THRESHOLD_POOL
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.sampler import Request
 from fastgrpo.progress import Stopwatch
-from fastgrpo.rollouts import Group, roll_out
+from fastgrpo.rollouts import Group, Sampler, roll_out
 from fastgrpo.settings import TrainSettings
 from fastgrpo.training.custom_rewards import CustomReward
 from fastgrpo.training.update import Update, update_policy
@@ -49,6 +49,7 @@ class Step:
 @dataclass
 class FastGrpo:
     learner: Learner
+    sampler: Sampler
     settings: TrainSettings
     images: Mapping[str, Complexity]  # by digest
     rewards: Sequence[CustomReward] = ()
@@ -58,9 +59,9 @@ class FastGrpo:
         settings = self.settings
         with clock("sample"):
             requests = [Request(q, (settings.seed, number, index)) for index, q in enumerate(questions)]
-            groups = sorted(roll_out(self.learner.policy, requests, settings, strict=True), key=lambda g: g.index)
+            groups = roll_out(self.sampler, requests, strict=True)
         s_ext = method.extrinsic_difficulty(self._outcomes(groups).correct)
-        keep = method.select(s_ext, progress, settings, self._generator(number))
+        keep = method.select(s_ext, progress, settings, seeded(settings.seed, number))
         kept = [group for group in groups if keep[group.index]]
         if self.history.phase != method.phase(progress, settings):
             self.history = History(method.phase(progress, settings))
@@ -68,7 +69,10 @@ class FastGrpo:
 
     def _learn(self, kept: Sequence[Group], clock: Stopwatch) -> Lesson:
         complexity = [most_complex(group.question, self.images).complexity for group in kept]
-        custom = {r.name: torch.tensor([r.score(g) for g in kept], dtype=torch.float64) for r in self.rewards}
+        custom = {
+            reward.name: torch.tensor(ranks.unite([*map(reward.score, ranks.share(kept))]), dtype=torch.float64)
+            for reward in self.rewards
+        }
         assessment = method.assess(
             self._outcomes(kept),
             torch.tensor(complexity, dtype=torch.float64),
@@ -85,5 +89,6 @@ class FastGrpo:
         lengths, correct, formatted, truncated = torch.tensor(facts).unbind(-1)
         return Outcomes(lengths.double(), correct > 0, formatted > 0, truncated > 0, self.settings.max_new_tokens)
 
-    def _generator(self, number: int) -> torch.Generator:
-        return torch.Generator().manual_seed(int(np.random.default_rng((self.settings.seed, number)).integers(2**63)))
+
+def seeded(*seed: int) -> torch.Generator:
+    return torch.Generator().manual_seed(int(np.random.default_rng(seed).integers(2**63)))

@@ -3,25 +3,21 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from typing import Any
 
-from fastgrpo.errors import UserError, raise_all
+from fastgrpo import ranks
+from fastgrpo.errors import UserError
 from fastgrpo.settings import TuningSettings, read_toml
 
 Track = Callable[[Mapping[str, Any]], None]
-
-
-def check_installed(settings: TuningSettings) -> None:
-    missing = [name for name in settings.log_to if not find_spec(name)]
-    raise_all([f"--log-to {name} needs an extra: pip install 'fast-grpo[{name}]'." for name in missing])
 
 
 @contextmanager
 def trackers(settings: TuningSettings, done: int) -> Iterator[Track]:
     """A function that sends a step's metrics. `done` steps were taken before."""
     with ExitStack() as stack:
-        each = [stack.enter_context(TRACKERS[name](settings, done)) for name in dict.fromkeys(settings.log_to)]
+        names = dict.fromkeys(settings.log_to if ranks.RANK == 0 else ())
+        each = [stack.enter_context(TRACKERS[name](settings, done)) for name in names]
 
         def track(row: Mapping[str, Any]) -> None:
             for send in each:

@@ -1,9 +1,10 @@
 """Supervised training on worked solutions, for models that do not yet write the answer format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from fastgrpo.data import Question
+from fastgrpo import ranks
+from fastgrpo.errors import within_memory
 from fastgrpo.policy.packing import Completion
 from fastgrpo.progress import Stopwatch
 from fastgrpo.training.run import Run
@@ -12,18 +13,20 @@ WARM_UP = 0.1  # share of the steps
 
 
 class WarmStart(Run):
-    def step(self, questions: Sequence[Question], clock: Stopwatch) -> dict[str, Any]:
+    @within_memory("update")
+    def step(self, rows: list[int], clock: Stopwatch) -> dict[str, Any]:
         policy = self.learner.policy
         completions = [
             Completion(prompt, policy.prompter.response_tokens(response))
-            for prompt in map(policy.prompt, questions)
+            for prompt in policy.prompts([self.questions[row] for row in rows])
             for response in prompt.question.worked_responses()
         ]
         tokens, loss = sum(len(completion.tokens) for completion in completions), 0.0
-        for part in self.learner.micro_batches(completions):
-            share = -self.learner.log_probs(completions[part], policy.distribution()).sum() / tokens
-            share.backward()
+        for part, counted in self.learner.micro_batches(completions):
+            log_probs = self.learner.log_probs([completions[index] for index in part], policy.distribution())
+            self.learner.backward(share := -log_probs.sum() * counted / tokens)
             loss += share.item()
+        loss = sum(ranks.gather(loss))
         # The rate rises, then falls to nothing, so that the last batches leave no mark of their own.
         progress = (self.done + 0.5) / self.steps
         norm = self.learner.apply_gradient(min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))

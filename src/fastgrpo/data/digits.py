@@ -1,0 +1,59 @@
+"""The laboratory's task: the last digit of the sum of the digits in a small picture.
+
+One or two digits can be added at a glance. More need running sums, written tersely or at length.
+"""
+
+import io
+import random
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import accumulate, count
+
+from PIL import Image, ImageDraw, ImageFont
+
+from fastgrpo.data.drawing import split_of
+from fastgrpo.data.images import Picture
+from fastgrpo.data.question import Question
+
+QUESTION = "What is the last digit of the sum?"
+CELL, ACROSS = 16, 3
+INKS = ("black", "navy", "maroon", "darkgreen", "purple", "teal", "saddlebrown", "darkslategray")
+
+_font = cache(ImageFont.load_default)
+
+
+def generate(split: str, seed: int) -> Iterator[Question]:
+    rng = random.Random(f"digits/{split}/{seed}")
+    for number in count():
+        size = rng.randint(1, ACROSS**2)
+        scenes = ((tuple(rng.choices(range(10), k=size)), rng.choice(INKS)) for _ in count())
+        digits, ink = next(scene for scene in scenes if split_of(scene) == split)
+        sums = [total % 10 for total in accumulate(digits)]
+        steps = list(zip(sums, digits[1:], sums[1:], strict=False))
+        terse = str(digits[0]) + "".join(f"{digit}{total}" for _, digit, total in steps)
+        wordy = f"So {digits[0]}," + "".join(f"{before}+{digit}={total}," for before, digit, total in steps)
+        identifier = f"digits-{split}-{seed}-{number}"
+        yield Question(
+            id=identifier,
+            text=QUESTION,
+            answer=str(sums[-1]),
+            images=(Picture.check(partial(_render, digits, ink)),),
+            solutions=("?", terse, wordy),
+            columns={"digits": size},
+            origin=identifier,
+        )
+
+
+def _render(digits: tuple[int, ...], ink: str) -> bytes:
+    image = Image.new("RGB", (CELL * ACROSS, CELL * ACROSS), "white")
+    for place, digit in enumerate(digits):
+        image.paste(_glyph(digit, ink), (place % ACROSS * CELL, place // ACROSS * CELL))
+    image.save(png := io.BytesIO(), "PNG", compress_level=1)
+    return png.getvalue()
+
+
+@cache
+def _glyph(digit: int, ink: str) -> Image.Image:
+    cell = Image.new("RGB", (CELL, CELL), "white")
+    ImageDraw.Draw(cell).text((CELL / 2, CELL / 2), str(digit), ink, _font(18), "mm", stroke_width=0.5)
+    return cell

@@ -1,0 +1,1 @@
+"""Experiments: variants of the method, over several seeds, from one warm start."""

@@ -1,0 +1,69 @@
+"""Carrying out a plan. Every job resumes on its own, so the study does too."""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+
+from fastgrpo import jobs, ranks
+from fastgrpo.data import Question
+from fastgrpo.data.reading import read_questions
+from fastgrpo.errors import UserError
+from fastgrpo.evaluation.benchmarks.loading import questions_of
+from fastgrpo.evaluation.suite import base_tiers, evaluate
+from fastgrpo.progress import log, quiet
+from fastgrpo.settings import DataSettings, EvalSettings, TrainSettings
+from fastgrpo.study.plan import LABORATORY, Plan, Trial
+
+
+def carry_out(plan: Plan) -> None:
+    for trial in plan.trials:  # a mistake in any data is heard before the first job
+        _questions(trial.train)
+    questions_of(plan.start[0])
+    if plan.model == LABORATORY:
+        from fastgrpo.study.laboratory import build
+
+        ranks.lead(lambda: build(plan.out / "untrained"))
+    if plan.warm_start:
+        jobs.warm_start(plan.warm_start)
+    for settings in plan.start:
+        evaluate(settings)
+    cores = os.cpu_count() or 1
+    if (workers := min(plan.jobs or cores, len(plan.trials))) == 1 or ranks.SIZE > 1:
+        for trial in plan.trials:
+            log.info(_attempt(trial))
+        return
+    with ProcessPoolExecutor(workers, get_context("spawn"), _settle_in, (max(cores // workers, 1),)) as pool:
+        for number, outcome in enumerate(pool.map(_attempt, plan.trials), 1):
+            log.info(f"{number}/{len(plan.trials)}  {outcome}")
+
+
+def _settle_in(threads: int) -> None:
+    import torch
+
+    torch.set_num_threads(threads)
+    quiet()
+
+
+def _attempt(trial: Trial) -> str:
+    questions = _questions(trial.train)
+    steps = math.ceil(trial.train.step_count(len(questions)) * trial.variant.budget)
+    if wanted := trial.variant.tier:
+        shared = {key: getattr(trial.train, key) for key in ("model", "data", "out", "max_new_tokens", "max_pixels")}
+        tiers = base_tiers(EvalSettings(**shared, tiers=trial.train.model), questions)
+        if not (questions := [question for row, question in enumerate(questions) if tiers[row] == wanted]):
+            raise UserError(f"The variant '{trial.name}' has nothing to train on: no question is {wanted}.")
+    jobs.reinforce(trial.train.model_copy(update={"steps": steps}), questions)
+    summary = evaluate(trial.eval)
+    return f"{trial.name}, seed {trial.train.seed}: accuracy {summary['accuracy']:.3f}, length {summary['length']:.1f}"
+
+
+def _questions(settings: TrainSettings) -> Sequence[Question]:
+    return _read(tuple(settings.data), settings.limit, tuple(settings.columns), settings.video_frames)
+
+
+@cache
+def _read(data: tuple[str, ...], limit: int | None, columns: tuple[str, ...], frames: int) -> Sequence[Question]:
+    return read_questions(DataSettings(data=data, limit=limit, columns=columns, video_frames=frames))
