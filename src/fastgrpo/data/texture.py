@@ -16,7 +16,10 @@ OFFSETS = Counter(
     for angle in (0, math.pi / 4, math.pi / 2, 3 * math.pi / 4)
 )
 NO_PAIR = 0xFFFF  # sorts after every pair
-CHUNK = 32  # patches at a time, to stay in cache
+N_LOG_N = np.array([n * math.log(n or 1) for n in range(PATCH**2)])
+CHUNK = 128  # patches at a time, to stay in cache
+# 16 bits hold a pair, but numpy sorts them fast only with AVX-512.
+PAIR = np.uint16 if "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ()) else np.uint32
 
 
 def texture_entropy(image: Image.Image) -> float:
@@ -28,8 +31,7 @@ def texture_entropy(image: Image.Image) -> float:
     patches = patches.reshape(-1, height * width)
     # Diagrams are mostly flat patches, which score 0, and repeats, which are scored once.
     varied = Counter(patch.tobytes() for patch in patches[patches.min(1) != patches.max(1)])
-    # 32 bits, though 16 would hold a pair: without AVX-512, numpy sorts those several times slower.
-    distinct = np.frombuffer(b"".join(varied), np.uint8).reshape(-1, height * width).astype(np.uint32)
+    distinct = np.frombuffer(b"".join(varied), np.uint8).reshape(-1, height * width).astype(PAIR)
     copies = np.array(list(varied.values()))
     total = sum(
         float(_entropies(distinct[start : start + CHUNK], height, width) @ copies[start : start + CHUNK])
@@ -38,26 +40,29 @@ def texture_entropy(image: Image.Image) -> float:
     return total / (len(patches) * OFFSETS.total() * math.log(LEVELS**2))
 
 
-def _entropies(patches: NDArray[np.uint32], height: int, width: int) -> NDArray[np.float64]:
+def _entropies(patches: NDArray[np.unsignedinteger], height: int, width: int) -> NDArray[np.float64]:
     """[patches, pixels] -> [patches], summed over offsets. Sorted pairs give the matrix's cells as runs."""
-    total, first = np.zeros(len(patches)), patches * LEVELS
+    pixels, total, area = patches.ravel(), np.zeros(len(patches)), height * width
+    first, pairs, ends = pixels * LEVELS, np.zeros_like(patches), np.ones(patches.size, bool)
+    flat, starts = pairs.ravel(), np.arange(len(patches)) * area
     for (down, right), weight in OFFSETS.items():
         if down < height and abs(right) < width:
             shift, count = down * width + right, (height - down) * (width - abs(right))
-            pairs = first[:, :-shift] + patches[:, shift:]
-            pairs |= _wrapped(height, width, right)[:-shift]
+            np.add(first[:-shift], pixels[shift:], out=flat[:-shift])
+            pairs |= _unpaired(height, width, down, right)
             pairs.sort()
-            ends = np.ones((len(patches), count), bool)
-            np.not_equal(pairs[:, : count - 1], pairs[:, 1:count], out=ends[:, :-1])
+            np.not_equal(flat[:-1], flat[1:], out=ends[:-1])
             places = np.flatnonzero(ends)
             runs = places + 1
             runs[1:] -= places[:-1] + 1
-            total += weight * (math.log(count) - np.bincount(places // count, runs * np.log(runs)) / count)
+            # Each patch ends with its run of NO_PAIR.
+            spread = np.add.reduceat(N_LOG_N.take(runs), places.searchsorted(starts)) - N_LOG_N[area - count]
+            total += weight * (math.log(count) - spread / count)
     return total
 
 
 @lru_cache(maxsize=64)
-def _wrapped(height: int, width: int, right: int) -> NDArray[np.uint32]:
-    """NO_PAIR at each pixel whose partner would lie past the side of the patch."""
-    partner = np.arange(width) + right
-    return np.tile(np.where((partner < 0) | (partner >= width), NO_PAIR, 0).astype(np.uint32), height)
+def _unpaired(height: int, width: int, down: int, right: int) -> NDArray[np.unsignedinteger]:
+    """NO_PAIR at each pixel whose partner would lie outside the patch."""
+    row, column = np.indices((height, width)).reshape(2, -1) + np.array([[down], [right]])
+    return np.where((row >= height) | (column < 0) | (column >= width), NO_PAIR, 0).astype(PAIR)
