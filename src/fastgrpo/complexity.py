@@ -7,6 +7,8 @@ import torch
 
 from fastgrpo.data import Question, entropies
 from fastgrpo.method import rank_complexity
+from fastgrpo.policy.copies import packed_copy
+from fastgrpo.policy.hardware import Hardware
 from fastgrpo.settings import ComplexitySettings
 
 
@@ -24,7 +26,11 @@ def image_complexity(
     pictures = list({picture.digest: picture for q in questions for picture in q.images}.values())
     parts = {}
     if settings.complexity != "texture":
-        parts["semantic"] = entropies.semantic(pictures, settings.complexity_model, device)
+        parts["semantic"] = entropies.semantic(
+            pictures,
+            settings.complexity_model,
+            lambda model: packed_copy(model.to(device), Hardware(device, torch.float32), model.modules()),
+        )
     if settings.complexity != "semantic":
         parts["texture"] = entropies.texture(pictures)
     parts["complexity"] = rank_complexity(torch.tensor([*parts.values()], dtype=torch.float64).mean(0)).tolist()

@@ -11,7 +11,7 @@ from transformers import pipeline
 from benchmarks.texture import skimage_entropy
 from fastgrpo import grade
 from fastgrpo.complexity import image_complexity, most_complex
-from fastgrpo.data import Question, entropies, tasks
+from fastgrpo.data import Question, tasks
 from fastgrpo.data.texture import texture_entropy
 from fastgrpo.grading import is_formatted
 from fastgrpo.settings import ComplexitySettings
@@ -38,7 +38,8 @@ def test_semantic_entropy_of_the_real_classifier():
         label["score"] for label in pipeline("image-classification", name, device="cpu")(picture.open(), top_k=1000)
     ]
     expected = -sum(p * math.log(p) for p in scores) / math.log(1000)
-    assert entropies.semantic([picture], name, CPU) == [pytest.approx(expected, abs=1e-4)]
+    (measured,) = image_complexity([Question("", "", "", (picture,))], ComplexitySettings(), CPU).values()
+    assert measured.semantic == pytest.approx(expected, abs=1e-4)
 
 
 def test_complexity_is_ranked_over_distinct_images_and_cached_by_content(classifier, monkeypatch):

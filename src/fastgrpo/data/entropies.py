@@ -28,7 +28,7 @@ def texture(pictures: Sequence[Picture]) -> list[float]:
         )
 
 
-def semantic(pictures: Sequence[Picture], classifier: str, device: torch.device) -> list[float]:
+def semantic(pictures: Sequence[Picture], classifier: str, place: Callable[[Any], Any]) -> list[float]:
     """E_v / ln N for each picture: how unsure an image classifier is among its N classes."""
 
     @cache
@@ -41,12 +41,13 @@ def semantic(pictures: Sequence[Picture], classifier: str, device: torch.device)
             model = AutoModelForImageClassification.from_pretrained(
                 classifier, dtype=torch.float32, trust_remote_code=False
             )
-        return processor, model.to(device)
+        return processor, place(model)
 
     @torch.no_grad()
     def entropies(batch: Sequence[Picture]) -> list[float]:
         processor, model = load()
-        logits = model(**processor([picture.open() for picture in batch], return_tensors="pt").to(device)).logits
+        inputs = processor([picture.open() for picture in batch], return_tensors="pt")
+        logits = model(**inputs.to(model.device)).logits
         return list((torch.special.entr(logits.softmax(-1)).sum(-1) / math.log(logits.shape[-1])).tolist())
 
     return _cached("semantic", model_digest(classifier), pictures, entropies)

@@ -1,6 +1,6 @@
 """How weights are stored: frozen ones, the reference's, and a copy arranged for decoding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -53,11 +53,14 @@ def refilled(model: Any, fill: Callable[[str, Tensor], Tensor]) -> Any:
 
 def decoding_copy(model: Any, hardware: Hardware) -> Any:
     """The model with its language matrices cast and laid out once, not at every token. Stale after an update."""
-    memo = _shared(model)
-    for name, module in [*model.get_decoder().named_modules(), ("head", model.get_output_embeddings())]:
-        if type(module) is nn.Linear and "lora_" not in name:
-            memo[id(module)] = _PackedLinear(module, hardware)
-    return deepcopy(model, memo)
+    language = [module for name, module in model.get_decoder().named_modules() if "lora_" not in name]
+    return packed_copy(model, hardware, [*language, model.get_output_embeddings()])
+
+
+def packed_copy(model: Any, hardware: Hardware, modules: Iterable[nn.Module]) -> Any:
+    """For the forward pass only, with the linear layers among `modules` in the form that multiplies fastest."""
+    packed = {id(module): _PackedLinear(module, hardware) for module in modules if type(module) is nn.Linear}
+    return deepcopy(model, _shared(model) | packed)
 
 
 def language_weights(model: Any) -> set[Tensor]:
