@@ -21,9 +21,9 @@ from fastgrpo.training.reinforce import Reinforce
 from fastgrpo.training.warm_start import WarmStart
 
 TASK = "charts"
-TRAIN_QUESTIONS, TEST_QUESTIONS = 120, 60
+TRAIN_QUESTIONS, TEST_QUESTIONS = 96, 48
 WARM_START: dict[str, Any] = {"lr": 1e-4, "questions": 3}
-TRAINING: dict[str, Any] = {"lr": 4e-6, "steps": 36, "save_every": 18}
+TRAINING: dict[str, Any] = {"lr": 6e-6, "steps": 28, "save_every": 14}
 SAMPLING: dict[str, Any] = {"max_new_tokens": 128}
 
 
@@ -32,8 +32,9 @@ def run_demo(demo: DemoSettings) -> Path:
     train = list(islice(generate(TASK, "train", demo.seed), TRAIN_QUESTIONS))
     test = list(islice(generate(TASK, "test", demo.seed), TEST_QUESTIONS))
 
-    # Mostly terse. If the first half made every response wordy, the second would have no short one to reward.
-    lessons = [q if index // 3 % 3 == 0 else replace(q, solutions=q.solutions[:1]) for index, q in enumerate(train)]
+    # Two terse to one wordy: if the first half made every response wordy, the second would have no short one to
+    # reward. Each lesson has the same mix, or the model's own would be left to the luck of the last batches.
+    lessons = [replace(q, solutions=(q.solutions[0], *q.solutions)) for q in train]
 
     def stage(name: str, model: object, split: str, limit: int) -> dict[str, Any]:
         data = {"data": f"builtin:{TASK}/{split}/{demo.seed}", "limit": limit}
