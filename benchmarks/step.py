@@ -17,6 +17,7 @@ import zlib
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 from fastgrpo.data.tasks import generate
 
@@ -36,6 +37,10 @@ def reward(text):
 
 def run_ours(args, out):
     import fastgrpo
+
+    if not args.save:
+        mock.patch("fastgrpo.training.checkpoints.save").start()
+        mock.patch("fastgrpo.policy.learner.Learner.export").start()
 
     def varied(group):
         return [reward(response.text) for response in group.responses]
@@ -181,7 +186,7 @@ def compare(args):
             if not side:
                 print(f"| {tokens} | {name} | failed | | | |")
                 continue
-            if phases := ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in side["phases"].items()):
+            if phases := ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in side["phases"].items()):
                 notes.append(f"{name}, seconds at {tokens} tokens: {phases}")
             mean = statistics.mean(side["seconds"])
             print(
@@ -203,6 +208,7 @@ if __name__ == "__main__":
     parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
     parser.add_argument("--trl-weights", choices=["bfloat16", "float32"], help="default: as the precision")
     parser.add_argument("--trl-batch", type=int, nargs="+", default=[4], help="responses in a backward pass of TRL")
+    parser.add_argument("--save", type=int, default=1, help="0 skips our checkpoint and export, 52 GB at 3B")
     parser.add_argument("--cuda-graphs", type=int, default=0, help=argparse.SUPPRESS)
     parser.add_argument("--side", choices=["ours", "trl"], help=argparse.SUPPRESS)
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)

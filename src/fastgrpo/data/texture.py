@@ -19,7 +19,8 @@ NO_PAIR = 0xFFFF  # sorts after every pair
 N_LOG_N = np.array([n * math.log(n or 1) for n in range(PATCH**2)])
 CHUNK = 128  # patches at a time, to stay in cache
 # 16 bits hold a pair, but numpy sorts them fast only with AVX-512.
-PAIR = np.uint16 if "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ()) else np.uint32
+_SIMD = np.show_config("dicts")["SIMD Extensions"].get("found", ())
+PAIR: type[np.unsignedinteger] = np.uint16 if "AVX512_ICL" in _SIMD else np.uint32
 
 
 def texture_entropy(image: Image.Image) -> float:
