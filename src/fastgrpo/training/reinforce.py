@@ -38,10 +38,11 @@ class Reinforce(Run):
         settings: TrainSettings,
         rewards: Sequence[CustomReward] = (),
     ) -> None:
+        # First, so that the image classifier has left memory before the optimiser fills it.
+        complexity = image_complexity(questions, settings, policy.hardware.device) if settings.needs_complexity else {}
         # The learner takes its reference now, before a checkpoint changes the weights.
         learner = Learner(policy, settings, settings.needs_reference)
         sampler = sampler_for(learner, settings)
-        complexity = image_complexity(questions, settings, policy.hardware.device) if settings.needs_complexity else {}
         self.method = FastGrpo(learner, sampler, settings, complexity, rewards)
         self._advised: set[str] = set()
         self.forecast = None
