@@ -117,7 +117,7 @@ def run_trl(args, out):
         loss_type="grpo",
         use_bias_correction_kl=False,
         gradient_checkpointing=False,
-        model_init_kwargs={"dtype": dtype},
+        model_init_kwargs={"dtype": dtype, "use_kernels": False},  # those are fetched from the hub
         bf16=args.precision == "bf16",
         use_cpu=not torch.cuda.is_available(),
         logging_steps=1,

@@ -85,7 +85,8 @@ def _read_model(config: Any, settings: ModelSettings) -> Any:
     with reading_model(settings.model):
         base, *adapters = _lineage(settings.model)
         options = {"dtype": torch.float32 if adapters else "auto", "trust_remote_code": settings.trust_remote_code}
-        model = _model_class(config).from_pretrained(base, config=config, **options)
+        # By default, transformers fetches code from the hub to replace some layers.
+        model = _model_class(config).from_pretrained(base, config=config, use_kernels=False, **options)
         for adapter in adapters:
             from peft import PeftModel
 
