@@ -30,6 +30,7 @@ benchmark: install
 	$(BIN)/python benchmarks/step.py
 
 gpu-check: export HF_HUB_OFFLINE = 1
+gpu-check: export USE_HUB_KERNELS = NO
 gpu-check: install
 	$(BIN)/pytest tests/policy/test_devices.py
 	$(BIN)/python benchmarks/shapes.py $(SHAPE) runs/random-$(SHAPE)

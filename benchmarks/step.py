@@ -62,7 +62,6 @@ def run_ours(args, out):
         reward=varied,
         precision=args.precision,
         complexity=args.complexity,
-        cuda_graphs=bool(args.cuda_graphs),
     )
     steps = [json.loads(line) for line in (out / "run/metrics.jsonl").read_text().splitlines()]
     assert all(step["kept"] == QUESTIONS for step in steps)
@@ -117,7 +116,7 @@ def run_trl(args, out):
         loss_type="grpo",
         use_bias_correction_kl=False,
         gradient_checkpointing=False,
-        model_init_kwargs={"dtype": dtype, "use_kernels": False},  # those are fetched from the hub
+        model_init_kwargs={"dtype": dtype},
         bf16=args.precision == "bf16",
         use_cpu=not torch.cuda.is_available(),
         logging_steps=1,
@@ -180,8 +179,6 @@ def compare(args):
         sides = {f"TRL, batch {n}": spawn("trl", tokens, args, trl_batch=n) for n in args.trl_batch}
         fastest = min(statistics.mean(side["seconds"]) for side in sides.values() if side)
         sides["fast-grpo"] = spawn("ours", tokens, args)
-        if not hardware.on_cpu:
-            sides["fast-grpo, CUDA graphs"] = spawn("ours", tokens, args, cuda_graphs=1)
         for name, side in sides.items():
             if not side:
                 print(f"| {tokens} | {name} | failed | | | |")
@@ -209,7 +206,6 @@ if __name__ == "__main__":
     parser.add_argument("--trl-weights", choices=["bfloat16", "float32"], help="default: as the precision")
     parser.add_argument("--trl-batch", type=int, nargs="+", default=[4], help="responses in a backward pass of TRL")
     parser.add_argument("--save", type=int, default=1, help="0 skips our checkpoint and export, 52 GB at 3B")
-    parser.add_argument("--cuda-graphs", type=int, default=0, help=argparse.SUPPRESS)
     parser.add_argument("--side", choices=["ours", "trl"], help=argparse.SUPPRESS)
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -129,7 +129,7 @@ class SamplingSettings(Settings):
     sample_batch: int | None = setting(
         None, "responses generated at once; by default 64 on a CPU and 256 on a GPU", ge=1
     )
-    cuda_graphs: bool = setting(False, "replay decoding steps as CUDA graphs")
+    cuda_graphs: bool = setting(True, "on a GPU, replay decoding steps as CUDA graphs")
 
     @model_validator(mode="before")
     @classmethod

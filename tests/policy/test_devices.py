@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import varlen
 
-from fastgrpo.policy import graphs, sampler
+from fastgrpo.policy import graphs
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.packing import Completion, attend_block
@@ -57,7 +57,7 @@ def test_variable_length_attention_gives_the_same_log_probs_and_gradients(tmp_pa
     assert len(calls) == 2  # one a layer
 
 
-@pytest.mark.parametrize("family", FAMILIES[:2])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_replayed_decoding_samples_the_same(tmp_path, load, family, monkeypatch):
     def drawn(**options):
         requests = [Request(question, (n,)) for n, question in enumerate(tiny.mixed_questions() * 2)]
@@ -71,15 +71,25 @@ def test_replayed_decoding_samples_the_same(tmp_path, load, family, monkeypatch)
     folder = wide(family, tmp_path, edit=None if family == "qwen2_5_vl" else tiny.favour({tiny.STOP: 1.5}))
     policy, recordings, record = load(folder, device="cuda" if GPU else "cpu"), [], graphs.record if GPU else traced
     monkeypatch.setattr(graphs, "record", lambda work: recordings.append(1) or record(work))
-    monkeypatch.setattr(sampler, "GRAPH_DEVICES", ("cuda", "cpu"))
-    expected, replayed = drawn(), drawn(cuda_graphs=True)
+    monkeypatch.setattr(graphs, "DEVICES", ("cuda", "cpu"))
+    expected, replayed = drawn(cuda_graphs=False), drawn()
     assert [each.tokens for each in replayed] == [each.tokens for each in expected]
     torch.testing.assert_close(*([each.log_probs for each in run] for run in (replayed, expected)), atol=1e-4, rtol=0)
     assert 0 < len(recordings) < max(len(each.tokens) for each in expected) / 2
 
 
+def test_dynamic_rope_samples_without_a_recording(tmp_path, load, monkeypatch):
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}  # as InternVL3 has
+    policy = load(wide("internvl", tmp_path, rope_parameters=rope), device="cuda" if GPU else "cpu")
+    monkeypatch.setattr(graphs, "DEVICES", ("cuda", "cpu"))
+    monkeypatch.setattr(graphs, "record", lambda work: pytest.fail("recorded"))
+    settings = SamplingSettings(min_new_tokens=4, max_new_tokens=4)
+    (draft,) = sample(policy, [Request(tiny.mixed_questions()[0], (0,))], settings)
+    assert len(draft.samples[0].tokens) == 4
+
+
 @pytest.mark.skipif(not GPU, reason="needs a CUDA device")
-@pytest.mark.parametrize("extra", [{}, {"cuda_graphs": True}, {"lora_rank": 4, "four_bit": True}])
+@pytest.mark.parametrize("extra", [{}, {"cuda_graphs": False}, {"lora_rank": 4}, {"lora_rank": 4, "four_bit": True}])
 def test_a_run_on_the_gpu_scores_what_it_sampled(options, tmp_path, extra):
     import fastgrpo
 

@@ -51,10 +51,15 @@ def refilled(model: Any, fill: Callable[[str, Tensor], Tensor]) -> Any:
     return deepcopy(model, memo)
 
 
-def decoding_copy(model: Any, hardware: Hardware) -> Any:
+def decoding_copy(model: Any, hardware: Hardware, fuse_norms: bool = False) -> Any:
     """The model with its language matrices cast and laid out once, not at every token. Stale after an update."""
     language = [module for name, module in model.get_decoder().named_modules() if "lora_" not in name]
-    return packed_copy(model, hardware, [*language, model.get_output_embeddings()])
+    copy = packed_copy(model, hardware, [*language, model.get_output_embeddings()])
+    decoder = copy.get_decoder()
+    for name, module in list(decoder.named_modules()):
+        if fuse_norms and type(module) is type(model.get_decoder().norm):
+            decoder.set_submodule(name, _FusedNorm(module))
+    return copy
 
 
 def packed_copy(model: Any, hardware: Hardware, modules: Iterable[nn.Module]) -> Any:
@@ -78,6 +83,17 @@ def _shared(model: Any) -> dict[int, Any]:
     """A `deepcopy` memo under which only the modules themselves are new."""
     held = [getattr(module, name, None) for module in model.modules() for name in ("config", "quant_state")]
     return {id(item): item for item in (*model.parameters(), *model.buffers(), *held)}
+
+
+class _FusedNorm(nn.Module):
+    """The RMS norm of every packed decoder, in one kernel rather than six."""
+
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self.weight, self.epsilon = norm.weight, norm.variance_epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.rms_norm(x.float(), self.weight.shape, self.weight, self.epsilon)
 
 
 class _PackedLinear(nn.Module):

@@ -1,6 +1,7 @@
 """Decoding steps replayed as CUDA graphs, which spares the launch of a thousand small kernels a token."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from cachetools import LRUCache
@@ -10,6 +11,12 @@ from fastgrpo.policy.pages import Decode
 
 Step = Callable[[Tensor, Tensor, Decode], Tensor]  # [B] ids, [B] positions and their layout, to [B,V] logits
 KEPT = 8  # graphs
+DEVICES = ("cuda",)
+
+
+def can_replay(config: Any, device: torch.device) -> bool:
+    """Two kinds of RoPE read the positions on the host at every step, which a recording cannot do."""
+    return device.type in DEVICES and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")
 
 
 class Replayed:

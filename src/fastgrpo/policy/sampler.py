@@ -14,7 +14,7 @@ from fastgrpo.data import Question
 from fastgrpo.errors import UserError, within_memory
 from fastgrpo.policy import plain
 from fastgrpo.policy.copies import decoding_copy, frozen_copy
-from fastgrpo.policy.graphs import Replayed
+from fastgrpo.policy.graphs import Replayed, can_replay
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.model import Policy, run_layers
 from fastgrpo.policy.pages import Decode, Pool, Prefill, Span
@@ -22,7 +22,6 @@ from fastgrpo.policy.prompts import Prompt, Prompter
 from fastgrpo.settings import SamplingSettings
 
 PREFILL_TOKENS = 512  # prompts are read together until they reach this
-GRAPH_DEVICES = ("cuda",)
 
 
 @dataclass(frozen=True)
@@ -138,11 +137,10 @@ def _logits(model: Any, ids: Tensor, positions: Tensor, layout: Decode) -> Tenso
 class _Batch:
     def __init__(self, policy: Policy, settings: SamplingSettings) -> None:
         self.policy, self.settings, self.device = policy, settings, policy.hardware.device
-        if settings.cuda_graphs and self.device.type not in GRAPH_DEVICES:
-            raise UserError(f"--cuda-graphs needs a CUDA device, and this is {self.device}. Leave it out.")
-        self.model = decoding_copy(policy.model, policy.hardware)
+        config = policy.model.config.get_text_config()
+        graphs = settings.cuda_graphs and can_replay(config, self.device)
+        self.model = decoding_copy(policy.model, policy.hardware, fuse_norms=graphs)
         self.distribution = policy.distribution(settings)
-        config, graphs = policy.model.config.get_text_config(), settings.cuda_graphs
         self.prompts, self.responses = (Pool(config, policy.hardware, padded=graphs) for _ in range(2))
         self.decode = Replayed(partial(_logits, self.model)) if graphs else partial(_logits, self.model)
         self.slots: list[_Slot] = []
