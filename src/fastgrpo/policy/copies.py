@@ -51,15 +51,17 @@ def refilled(model: Any, fill: Callable[[str, Tensor], Tensor]) -> Any:
     return deepcopy(model, memo)
 
 
-def decoding_copy(model: Any, hardware: Hardware, fuse_norms: bool = False) -> Any:
+def decoding_copy(model: Any, hardware: Hardware) -> Any:
     """The model with its language matrices cast and laid out once, not at every token. Stale after an update."""
     language = [module for name, module in model.get_decoder().named_modules() if "lora_" not in name]
-    copy = packed_copy(model, hardware, [*language, model.get_output_embeddings()])
-    decoder = copy.get_decoder()
-    for name, module in list(decoder.named_modules()):
-        if fuse_norms and type(module) is type(model.get_decoder().norm):
-            decoder.set_submodule(name, _FusedNorm(module))
-    return copy
+    return packed_copy(model, hardware, [*language, model.get_output_embeddings()])
+
+
+def fuse_norms(decoder: Any) -> None:
+    """In place, so for a decoding copy only."""
+    norms = {name: module for name, module in decoder.named_modules() if type(module) is type(decoder.norm)}
+    for name, norm in norms.items():
+        decoder.set_submodule(name, _FusedNorm(norm))
 
 
 def packed_copy(model: Any, hardware: Hardware, modules: Iterable[nn.Module]) -> Any:

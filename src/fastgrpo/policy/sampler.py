@@ -13,7 +13,7 @@ from torch import Tensor
 from fastgrpo.data import Question
 from fastgrpo.errors import UserError, within_memory
 from fastgrpo.policy import plain
-from fastgrpo.policy.copies import decoding_copy, frozen_copy
+from fastgrpo.policy.copies import decoding_copy, frozen_copy, fuse_norms
 from fastgrpo.policy.graphs import Replayed, can_replay
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.model import Policy, run_layers
@@ -139,7 +139,9 @@ class _Batch:
         self.policy, self.settings, self.device = policy, settings, policy.hardware.device
         config = policy.model.config.get_text_config()
         graphs = settings.cuda_graphs and can_replay(config, self.device)
-        self.model = decoding_copy(policy.model, policy.hardware, fuse_norms=graphs)
+        self.model = decoding_copy(policy.model, policy.hardware)
+        if graphs:
+            fuse_norms(self.model.get_decoder())
         self.distribution = policy.distribution(settings)
         self.prompts, self.responses = (Pool(config, policy.hardware, padded=graphs) for _ in range(2))
         self.decode = Replayed(partial(_logits, self.model)) if graphs else partial(_logits, self.model)
