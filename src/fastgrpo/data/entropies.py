@@ -39,7 +39,7 @@ def semantic(pictures: Sequence[Picture], classifier: str, place: Callable[[Any]
             processor = AutoImageProcessor.from_pretrained(classifier, trust_remote_code=False)
             # Always fp32, so that the cache holds the same values on every machine.
             model = AutoModelForImageClassification.from_pretrained(
-                classifier, dtype=torch.float32, trust_remote_code=False
+                classifier, use_kernels=False, dtype=torch.float32, trust_remote_code=False
             )
         return processor, place(model)
 
