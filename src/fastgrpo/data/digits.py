@@ -1,6 +1,7 @@
-"""The laboratory's task: the last digit of the sum of the digits in a small picture.
+"""The laboratory's task: the last digit of the sum of up to nine digits, each from 1 to 4, in a small picture.
 
-One or two digits can be added at a glance. More need running sums, written tersely or at length.
+One digit is read at a glance, and more need running sums. The worked solutions write those tersely or
+at length, and often skip to the answer, which a model can only copy by guessing.
 """
 
 import io
@@ -18,6 +19,8 @@ from fastgrpo.data.question import Question
 QUESTION = "What is the last digit of the sum?"
 CELL, ACROSS = 16, 3
 INKS = ("black", "navy", "maroon", "darkgreen", "purple", "teal", "saddlebrown", "darkslategray")
+STYLES = (("{0}", "{1}{2}"), ("So {0},", "{0}+{1}={2},"))  # the opening, and one step
+SKIP = 0.25  # the chance, before each step, that a solution goes straight to its answer
 
 _font = cache(ImageFont.load_default)
 
@@ -26,22 +29,28 @@ def generate(split: str, seed: int) -> Iterator[Question]:
     rng = random.Random(f"digits/{split}/{seed}")
     for number in count():
         size = rng.randint(1, ACROSS**2)
-        scenes = ((tuple(rng.choices(range(10), k=size)), rng.choice(INKS)) for _ in count())
+        scenes = ((tuple(rng.choices(range(1, 5), k=size)), rng.choice(INKS)) for _ in count())
         digits, ink = next(scene for scene in scenes if split_of(scene) == split)
         sums = [total % 10 for total in accumulate(digits)]
-        steps = list(zip(sums, digits[1:], sums[1:], strict=False))
-        terse = str(digits[0]) + "".join(f"{digit}{total}" for _, digit, total in steps)
-        wordy = f"So {digits[0]}," + "".join(f"{before}+{digit}={total}," for before, digit, total in steps)
         identifier = f"digits-{split}-{seed}-{number}"
         yield Question(
             id=identifier,
             text=QUESTION,
             answer=str(sums[-1]),
             images=(Picture.check(partial(_render, digits, ink)),),
-            solutions=("?", terse, wordy),
+            solutions=tuple(_solution(digits, sums, style, rng) for style in 2 * STYLES),
             columns={"digits": size},
             origin=identifier,
         )
+
+
+def _solution(digits: tuple[int, ...], sums: list[int], style: tuple[str, str], rng: random.Random) -> str:
+    text = style[0].format(digits[0])
+    for step in zip(sums, digits[1:], sums[1:], strict=False):
+        if rng.random() < SKIP:
+            return text + "?"
+        text += style[1].format(*step)
+    return text
 
 
 def _render(digits: tuple[int, ...], ink: str) -> bytes:

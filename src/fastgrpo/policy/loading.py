@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers as tf
+from cachetools import LRUCache
+from torch import Tensor
 from transformers.utils.hub import cached_file
 
 from fastgrpo import ranks
@@ -22,6 +25,11 @@ from fastgrpo.policy.model import Policy, feature_cache
 from fastgrpo.policy.prompts import Prompter, tokenizer_of
 from fastgrpo.progress import log
 from fastgrpo.settings import DEFAULT_MAX_PIXELS, ModelSettings, TuningSettings
+
+# Set to a dictionary by a caller that knows its models to have one frozen vision encoder between them.
+SHARED_FEATURES: ContextVar[dict[object, LRUCache[tuple[str, ...], Tensor]] | None] = ContextVar(
+    "shared features", default=None
+)
 
 
 def load_prompter(settings: ModelSettings) -> Prompter:
@@ -58,7 +66,12 @@ def load_policy(settings: ModelSettings, questions: Sequence[Question] = ()) -> 
         log.info(f"This '{model.config.model_type}' model takes the plain layout, which is several times slower")
     if not tuned:
         place(model, hardware, exact=False)
-    return Policy(model, prompter, hardware, feature_cache(settings.feature_cache_mb))
+    return Policy(model, prompter, hardware, _features(settings, prompter, hardware))
+
+
+def _features(settings: ModelSettings, prompter: Prompter, hardware: Hardware) -> LRUCache[tuple[str, ...], Tensor]:
+    fresh, shared = feature_cache(settings.feature_cache_mb), SHARED_FEATURES.get()
+    return fresh if shared is None else shared.setdefault((prompter.max_pixels, hardware, fresh.maxsize), fresh)
 
 
 def hollow_model(config: Any, settings: ModelSettings) -> Any:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from multiprocessing import get_context
 
@@ -22,6 +23,11 @@ def carry_out(plan: Plan) -> None:
     for trial in plan.trials:  # a mistake in any data is heard before the first job
         _questions(trial.train)
     questions_of(plan.start[0])
+    copy_context().run(_run_jobs, plan)  # what the jobs share goes when they end
+
+
+def _run_jobs(plan: Plan) -> None:
+    _share_features(plan)
     if plan.model == LABORATORY:
         from fastgrpo.study.laboratory import build
 
@@ -35,16 +41,26 @@ def carry_out(plan: Plan) -> None:
         for trial in plan.trials:
             log.info(_attempt(trial))
         return
-    with ProcessPoolExecutor(workers, get_context("spawn"), _settle_in, (max(cores // workers, 1),)) as pool:
+    with ProcessPoolExecutor(workers, get_context("spawn"), _settle_in, (plan, max(cores // workers, 1))) as pool:
         for number, outcome in enumerate(pool.map(_attempt, plan.trials), 1):
             log.info(f"{number}/{len(plan.trials)}  {outcome}")
 
 
-def _settle_in(threads: int) -> None:
+def _settle_in(plan: Plan, threads: int) -> None:
     import torch
 
     torch.set_num_threads(threads)
     quiet()
+    _share_features(plan)
+
+
+def _share_features(plan: Plan) -> None:
+    """If no job trains the vision encoder, each image is encoded once for all of them."""
+    from fastgrpo.policy.loading import SHARED_FEATURES
+
+    tunings = [plan.warm_start, *(trial.train for trial in plan.trials)]
+    if not any(settings and settings.train_vision for settings in tunings):
+        SHARED_FEATURES.set({})
 
 
 def _attempt(trial: Trial) -> str:

@@ -47,7 +47,9 @@ class Reinforce(Run):
         self._advised: set[str] = set()
         self.forecast = None
         if settings.forecast != "off":
-            known = [(most_complex(q, complexity).complexity, len(q.text)) for q in questions]
+            known = [
+                (most_complex(q, complexity).complexity, len(q.text), len(q.choices), len(q.answer)) for q in questions
+            ]
             features = torch.tensor(known) if settings.forecast == "neighbours" else torch.zeros(len(questions), 1)
             self.forecast = Forecast.start(features, settings.rollouts)
         super().__init__(self.method.learner, questions)
