@@ -267,3 +267,8 @@ def lines(path):
 def varied(group):
     """A reward that differs within a group, so that even a random model has a gradient."""
     return [sum(response.tokens) % 7 / 2 for response in group.responses]
+
+
+def metrics(folder):
+    """Without the timings, which no two runs share."""
+    return [{k: v for k, v in row.items() if "seconds" not in k} for row in lines(folder / "metrics.jsonl")]

@@ -24,6 +24,9 @@ class Stopped(KeyboardInterrupt):
         super().__init__(message)
         self.signal = signal
 
+    def __reduce__(self) -> tuple[type["Stopped"], tuple[int, str]]:
+        return Stopped, (self.signal, str(self))  # a worker sends it to its parent
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`."""

@@ -30,7 +30,7 @@ MAY_CHANGE = {
     *("out", "device", "precision", "save_every", "feature_cache_mb", "max_prompt_tokens", "sample_batch"),
     *("micro_batch_tokens", "gradient_checkpointing", "data", "limit", "columns", "model", "epochs", "tiers"),
     *("judge", "judge_endpoint", "judge_tokens", "concurrency", "timeout", "benchmark", "log_to"),
-    *("vllm", "cuda_graphs", "trust_remote_code"),
+    *("vllm", "cuda_graphs", "trust_remote_code", "keep_rollouts"),
 }
 
 

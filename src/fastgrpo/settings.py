@@ -262,6 +262,7 @@ class TrainSettings(MethodSettings, SamplingSettings, TuningSettings):
     temperature: float = setting(1.0, "of sampling, and of every log-probability in the loss", gt=0)
     max_new_tokens: int = setting(512, "longest response; one cut off here earns nothing", ge=1)
     reward: Several = setting([], "a custom reward, FILE.py:FUNCTION[:WEIGHT]; repeat it for several")
+    keep_rollouts: int = setting(200, "most steps whose rollouts are saved; a longer run saves every nth", ge=0)
     vllm: Address | None = setting(None, "sample on the vLLM server at this address")
     importance_cap: float = setting(2.0, "largest weight that corrects a token sampled by vLLM", ge=1)
 

@@ -7,14 +7,11 @@ import tiny
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from tiny import metrics
 
 import fastgrpo
 from fastgrpo import UserError
 from fastgrpo.training.step import FastGrpo
-
-
-def metrics(folder):
-    return [{k: v for k, v in row.items() if "seconds" not in k} for row in tiny.lines(folder / "metrics.jsonl")]
 
 
 def test_training_learns_to_be_right_and_brief(options, warm_model):

@@ -33,7 +33,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             flags = map(flag, command.settings.model_fields)
             hint = suggest(unknown[0].partition("=")[0], flags) if unknown[0].startswith("-") else ""
             raise UserError(f"Unknown argument {unknown[0]}.{hint}")
-        command.run(**options)
+
+        from fastgrpo.signals import stopping_signals
+
+        with stopping_signals():
+            command.run(**options)
         sys.stdout.flush()
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -41,9 +45,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     except Stopped as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal)
-    except KeyboardInterrupt:
-        print("Stopped. The same command resumes from what was last saved.", file=sys.stderr)
-        sys.exit(130)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         _silence_output()
         sys.exit(141)

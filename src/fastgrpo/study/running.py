@@ -1,12 +1,9 @@
 """Carrying out a plan. Every job resumes on its own, so the study does too."""
 
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextvars import copy_context
-from functools import cache
-from multiprocessing import get_context
+from functools import cache, partial
 
 from fastgrpo import jobs, ranks
 from fastgrpo.data import Question
@@ -14,7 +11,7 @@ from fastgrpo.data.reading import read_questions
 from fastgrpo.errors import UserError
 from fastgrpo.evaluation.benchmarks.loading import questions_of
 from fastgrpo.evaluation.suite import base_tiers, evaluate
-from fastgrpo.progress import log, quiet
+from fastgrpo.progress import log
 from fastgrpo.settings import DataSettings, EvalSettings, TrainSettings
 from fastgrpo.study.plan import LABORATORY, Plan, Trial
 
@@ -27,31 +24,25 @@ def carry_out(plan: Plan) -> None:
 
 
 def _run_jobs(plan: Plan) -> None:
+    import torch
+
+    from fastgrpo.study.laboratory import build
+    from fastgrpo.study.workers import in_workers
+
     _share_features(plan)
     if plan.model == LABORATORY:
-        from fastgrpo.study.laboratory import build
-
         ranks.lead(lambda: build(plan.out / "untrained"))
     if plan.warm_start:
         jobs.warm_start(plan.warm_start)
     for settings in plan.start:
         evaluate(settings)
-    cores = os.cpu_count() or 1
-    if (workers := min(plan.jobs or cores, len(plan.trials))) == 1 or ranks.SIZE > 1:
+    if (workers := min(plan.jobs or torch.get_num_threads(), len(plan.trials))) == 1 or ranks.SIZE > 1:
         for trial in plan.trials:
             log.info(_attempt(trial))
         return
-    with ProcessPoolExecutor(workers, get_context("spawn"), _settle_in, (plan, max(cores // workers, 1))) as pool:
-        for number, outcome in enumerate(pool.map(_attempt, plan.trials), 1):
+    with in_workers(_attempt, plan.trials, workers, partial(_share_features, plan)) as outcomes:
+        for number, outcome in enumerate(outcomes, 1):
             log.info(f"{number}/{len(plan.trials)}  {outcome}")
-
-
-def _settle_in(plan: Plan, threads: int) -> None:
-    import torch
-
-    torch.set_num_threads(threads)
-    quiet()
-    _share_features(plan)
 
 
 def _share_features(plan: Plan) -> None:

@@ -1,5 +1,6 @@
 """A FAST-GRPO run."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -68,7 +69,8 @@ class Reinforce(Run):
         if self.forecast:
             correct = torch.tensor([[response.correct for response in group.responses] for group in step.groups])
             self.forecast.observe(rows, correct, 1 / self.steps)
-        records.save_rollouts(step, number, self.folder)
+        if (most := self.method.settings.keep_rollouts) and self.done % math.ceil(self.steps / most) == 0:
+            records.save_rollouts(step, number, self.folder)
         return records.metrics(step)
 
     def describe(self, row: Mapping[str, Any]) -> str:

@@ -14,8 +14,8 @@ from fastgrpo.errors import Stopped
 from fastgrpo.folders import append_lines, recover_lines
 from fastgrpo.policy.learner import Learner
 from fastgrpo.progress import Stopwatch, log
+from fastgrpo.signals import deferred_signals
 from fastgrpo.training import checkpoints
-from fastgrpo.training.signals import deferred_signals
 from fastgrpo.training.trackers import trackers
 
 
