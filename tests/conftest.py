@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("long", deadline=None, database=None, max_examples=3000)
 settings.load_profile("seeded")
 
 SMALL = {"max_pixels": 128 * 128, "precision": "fp32", "device": "cpu"}

@@ -159,8 +159,8 @@ class MethodSettings(ComplexitySettings):
     schedule: Literal["slow-to-fast", "continuous", "fast-to-slow", "dynamic", "none"] = setting(
         "slow-to-fast", "which groups reach the update"
     )
-    forecast: Literal["off", "history", "neighbours"] = setting(
-        "off", "draw the questions likely to be kept, going by their own results, or by similar questions' too"
+    forecast: Literal["off", "history", "neighbours", "thrifty"] = setting(
+        "off", "draw the questions that the schedule is likely to keep; see docs/studies.md"
     )
     drop_easy: float = setting(0.25, "a schedule drops as Easy an S_ext up to this", ge=0, le=1)
     drop_hard: float = setting(0.75, "a schedule drops as Hard an S_ext from this", ge=0, le=1)
@@ -198,7 +198,11 @@ class MethodSettings(ComplexitySettings):
 
     @property
     def needs_complexity(self) -> bool:
-        return (self.length_reward == "fast" and self.difficulty != "extrinsic") or self.forecast == "neighbours"
+        return (self.length_reward == "fast" and self.difficulty != "extrinsic") or self.needs_neighbours
+
+    @property
+    def needs_neighbours(self) -> bool:
+        return self.forecast in ("neighbours", "thrifty")
 
     @property
     def needs_reference(self) -> bool:

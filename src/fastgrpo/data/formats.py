@@ -102,7 +102,10 @@ def read_csv(path: Path, columns: Columns) -> Rows:
 
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     with _text(path) as file:
-        dialect = Detector().detect(file.read(DIALECT_SAMPLE).replace("\0", ""), delimiters=",;\t|")
+        # The header is the best sample: the cells below it may be full of other separators.
+        sample = file.read(DIALECT_SAMPLE).replace("\0", "")
+        headers = (line for line in sample.splitlines() if columns.is_header(re.split("[,;\t|]", line)))
+        dialect = Detector().detect(next(headers, sample), delimiters=",;\t|")
         file.seek(0)
         # Only the separator is taken from it: here backslashes are LaTeX, and apostrophes are primes.
         # Strict, because an unclosed quote would swallow the rows after it.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
-from zipfile import BadZipFile
 
 from fastgrpo.data import digits, tasks
 from fastgrpo.data.columns import Columns
@@ -99,7 +98,7 @@ class _Reader:
             self.problems.append(f"{table.name}: {error}")
         except UnicodeError:
             self.problems.append(f"{table.name}: is not all text in one encoding. Save it as UTF-8.")
-        except (OSError, ValueError, EOFError, KeyError, BadZipFile, RecursionError) as error:
+        except Exception as error:  # each library has its own for a damaged file
             self.problems.append(f"{table.name}: cannot be read ({error}). Check that it is whole, and of this format.")
 
 

@@ -82,6 +82,8 @@ class Row:
                 else next((s for s in (r"\|", "\n", ";") if re.search(s, value)), r", ")
             )
             value = re.split(separator, value)
+        if isinstance(value, bytes | int | float):
+            value = [value]
         options = [
             _text(option, "choice") or "" for option in (value.values() if isinstance(value, Mapping) else value or ())
         ]

@@ -19,6 +19,7 @@ HALF_LIFE = 0.1  # of evidence, as a share of the run
 BORROWED = 2.0  # groups' worth of all questions' results, lent to each neighbourhood
 EXPLORATION = 0.05  # the share of draws that ignores the forecast, so that no question is shut out
 SHARPNESS = 3.0  # 1 would draw questions as often as the schedule keeps them
+WORTHWHILE = 0.5  # below this chance of being kept, a thrifty forecast tends to leave a place empty
 
 
 @dataclass
@@ -51,10 +52,16 @@ class Forecast:
         return chances
 
     def draw(self, count: int, progress: float, settings: MethodSettings, generator: torch.Generator) -> list[int]:
-        """`count` questions, all different if there are enough."""
-        weights = self.keep_chances(progress, settings).clamp(min=1e-6) ** SHARPNESS
+        """`count` questions, all different if there are enough. A thrifty forecast may give as few as one."""
+        chances = self.keep_chances(progress, settings).clamp(min=1e-6)
+        weights = chances**SHARPNESS
         weights = (1 - EXPLORATION) * weights / weights.sum() + EXPLORATION / len(weights)
-        return list(torch.multinomial(weights, count, count > len(weights), generator=generator).tolist())
+        rows = torch.multinomial(weights, count, count > len(weights), generator=generator)
+        if settings.forecast == "thrifty":
+            worthwhile = torch.rand(count, generator=generator) < (chances[rows] / WORTHWHILE) ** 2
+            worthwhile[0] = True  # whatever its chance, so that exploring never ends
+            rows = rows[worthwhile]
+        return list(rows.tolist())
 
     def observe(self, questions: list[int], correct: Tensor, elapsed: float) -> None:
         """[Q], [Q,G]: a step's results. `elapsed` is the share of the run that a step is."""

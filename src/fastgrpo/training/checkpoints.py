@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -41,10 +42,12 @@ def restore(folder: Path, tensors: dict[str, Tensor]) -> dict[str, Any] | None:
         return None
     try:
         dcp.load(tensors, storage_reader=dcp.HuggingFaceStorageReader(str(latest)))
+        return dict(torch.load(latest / "state.pt", weights_only=True))
     except dcp.CheckpointException as error:
-        reason = next(iter(error.failures.values()))[0]
-        raise UserError(f"{latest} is damaged ({reason}). Restore it, or choose another --out.") from None
-    return dict(torch.load(latest / "state.pt", weights_only=True))
+        reason = str(next(iter(error.failures.values()))[0])
+    except (UnpicklingError, EOFError, RuntimeError):
+        reason = "state.pt is not plain data"
+    raise UserError(f"{latest} is damaged ({reason}). Restore it, or choose another --out.")
 
 
 def _prune(keep: Path) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from fastgrpo.complexity import image_complexity, most_complex
 from fastgrpo.data import Question
-from fastgrpo.method import Forecast
+from fastgrpo.method import TIERS, Forecast
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.model import Policy
 from fastgrpo.policy.sampler import sample
@@ -51,7 +51,7 @@ class Reinforce(Run):
             known = [
                 (most_complex(q, complexity).complexity, len(q.text), len(q.choices), len(q.answer)) for q in questions
             ]
-            features = torch.tensor(known) if settings.forecast == "neighbours" else torch.zeros(len(questions), 1)
+            features = torch.tensor(known) if settings.needs_neighbours else torch.zeros(len(questions), 1)
             self.forecast = Forecast.start(features, settings.rollouts)
         super().__init__(self.method.learner, questions)
 
@@ -75,7 +75,7 @@ class Reinforce(Run):
 
     def describe(self, row: Mapping[str, Any]) -> str:
         kl = "no update" if row["kl"] is None else f"kl {row['kl']:.4f}"
-        kept = f"kept {row['kept']}/{self.method.settings.questions}"
+        kept = f"kept {row['kept']}/{sum(row[f'groups_{name}'] for name in TIERS)}"
         return f"accuracy {row['accuracy']:.2f}  length {row['length']:.0f}  {kept}  {kl}"
 
     def review(self) -> None:
