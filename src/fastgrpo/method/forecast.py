@@ -15,7 +15,8 @@ from fastgrpo.method.schedules import keep_chance
 from fastgrpo.settings import MethodSettings
 
 BINS = 8  # of each feature
-HALF_LIFE = 0.1  # of evidence, as a share of the run
+HALF_LIFE = 0.1  # of a question's own evidence, as a share of the run
+RECENT = 32  # groups, or one step if that has more, in which the neighbours' evidence halves
 BORROWED = 2.0  # groups' worth of all questions' results, lent to each neighbourhood
 EXPLORATION = 0.05  # the share of draws that ignores the forecast, so that no question is shut out
 SHARPNESS = 3.0  # 1 would draw questions as often as the schedule keeps them
@@ -66,5 +67,6 @@ class Forecast:
     def observe(self, questions: list[int], correct: Tensor, elapsed: float) -> None:
         """[Q], [Q,G]: a step's results. `elapsed` is the share of the run that a step is."""
         fading, rows, right = 0.5 ** (elapsed / HALF_LIFE), torch.tensor(questions), correct.sum(-1)
-        self.groups.mul_(fading).index_put_((self.neighbourhood[rows], right[:, None]), torch.ones(()), accumulate=True)
+        self.groups.mul_(0.5 ** min(len(rows) / RECENT, 1))
+        self.groups.index_put_((self.neighbourhood[rows], right[:, None]), torch.ones(()), accumulate=True)
         self.answers.mul_(fading).index_add_(0, rows, torch.stack([right, correct.shape[1] - right], 1).float())
