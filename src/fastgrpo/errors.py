@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from pickle import UnpicklingError
 
 SHOWN = 20  # mistakes in one message
 TO_USE_LESS = {
@@ -66,26 +65,3 @@ def within_disk(folder: object) -> Iterator[None]:
             f"There is no room to write in {folder}. What was saved before is whole: "
             "free some space, and the same command resumes from there."
         ) from None
-
-
-@contextmanager
-def reading_model(name: str) -> Iterator[None]:
-    """Turn a failure to find or read the model into one message."""
-    from safetensors import SafetensorError
-
-    try:
-        yield
-    except UserError:
-        raise
-    except (SafetensorError, UnpicklingError):
-        raise UserError(
-            f"Cannot load the model '{name}': its weights are damaged, or hold code. Replace them."
-        ) from None
-    except (OSError, ValueError) as error:
-        if "trust_remote_code=True" in str(error):
-            raise UserError(f"'{name}' needs its own code. If you trust that, add --trust-remote-code.") from None
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"Cannot load the model '{name}'. Give a folder that holds its config.json, "
-            f"or a hub id that can be reached. ({reason})"
-        ) from error

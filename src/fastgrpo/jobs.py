@@ -32,7 +32,8 @@ def reinforce(settings: TrainSettings, questions: Sequence[Question] | None = No
 def warm_start(settings: SftSettings) -> Path:
     _check_requirements(settings)
     questions = read_questions(settings)
-    raise_all([f"{q.origin}: no worked solution. Give it a 'solution'." for q in questions if not q.solutions])
+    fix = "Give it a 'solution', or name that column with --columns solution=COLUMN."
+    raise_all([f"{q.origin}: no worked solution. {fix}" for q in questions if not q.solutions])
     if (settings := settings.with_steps(len(questions))).dry_run:
         return _rehearse(settings, questions)
     with claim(settings, "sft", digest(questions)):

@@ -12,6 +12,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from fastgrpo.errors import UserError, suggest
 
 DEFAULT_MAX_PIXELS = 512 * 512
+# Other trainers' names, whose nearest spelling among ours would mislead.
+OURS_FOR = {
+    **dict.fromkeys(("batch_size", "rollout_batch_size"), "questions"),
+    **dict.fromkeys(("num_generations", "n"), "rollouts"),
+    **dict.fromkeys(("max_completion_length", "max_response_length"), "max_new_tokens"),
+    **{"learning_rate": "lr", "kl_coef": "beta", "output_dir": "out", "train_files": "data", "report_to": "log_to"},
+    **{"save_steps": "save_every", "save_freq": "save_every", "per_device_train_batch_size": "micro_batch_tokens"},
+}
 
 
 def _one_or_many(value: Any) -> list[Any]:
@@ -65,7 +73,7 @@ class Settings(BaseModel):
             return str(problem["ctx"]["error"])
         key = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            return f"Unknown setting '{key}'.{suggest(key, cls.model_fields)}"
+            return f"Unknown setting '{key}'.{suggest(OURS_FOR.get(key, key), cls.model_fields)}"
         if problem["type"] == "missing":
             return f"{flag(key)} is required: {cls.model_fields[key].description}"
         if problem["type"] == "value_error":  # without the value, which may hold a key
@@ -88,7 +96,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path} as TOML: {error}") from None
+        hint = ". docs/migrating.md turns other trainers' settings into ours." * (path.suffix in (".yaml", ".yml"))
+        raise UserError(f"Cannot read {path} as TOML: {error}{hint}") from None
 
 
 class HardwareSettings(Settings):

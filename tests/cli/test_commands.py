@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import socket
 import subprocess
 import sys
 import tomllib
@@ -82,6 +84,7 @@ def test_light_commands_do_not_import_torch(tmp_path, words):
     [
         ("train --model m --data d --out o --step 3", "Did you mean '--steps'"),
         ("train typo.toml --model m --data d --out o", "Unknown setting 'rolouts'. Did you mean 'rollouts'"),
+        ("train --model m --data d --out o --learning-rate 1", "Did you mean '--lr'"),
         ("train absent.toml", "Cannot read absent.toml"),
         ("train --model m --data d", "--out is required"),
         ("train --model m --data d --out o --schedule quick", "'slow-to-fast'"),
@@ -108,3 +111,13 @@ def test_the_papers_recipe_is_valid():
 
 def test_the_settings_page_is_current():
     assert Path("docs/settings.md").read_text() == reference(), "run `make docs`"
+
+
+def test_with_no_network_a_missing_model_is_one_message():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_OFFLINE": "0"}
+        command = [sys.executable, "-m", "fastgrpo", "ask", "--model", "nobody/nothing", "Why?"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+    (message,) = done.stderr.splitlines()
+    assert done.returncode == 2 and "Cannot load the model 'nobody/nothing'" in message

@@ -259,3 +259,13 @@ def test_what_would_be_misread_is_refused(folder):
     ):
         with pytest.raises(UserError, match=message):
             read(data)
+
+
+def test_a_folder_of_photos_is_found_and_another_is_pointed_to(folder):
+    for name in ("photos", "scans"):
+        (folder / name).mkdir()
+        (folder / name / f"{name}.png").write_bytes(PNG)
+    (question,) = read_questions(DataSettings(data=write(folder / "q.csv", "question,answer,photo\n?,1,photos.png")))
+    assert question.images[0].read() == PNG
+    with pytest.raises(UserError, match=r"write 'scans/scans.png'"):
+        read_questions(DataSettings(data=write(folder / "q.csv", "question,answer,photo\n?,1,scans.png")))

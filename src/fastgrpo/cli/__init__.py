@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from fastgrpo import ranks
 from fastgrpo.cli.commands import COMMANDS, ON_SEVERAL_RANKS, Command
 from fastgrpo.errors import Stopped, UserError, suggest
-from fastgrpo.settings import flag
+from fastgrpo.settings import OURS_FOR, flag
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             _silence_output()
         if unknown:
             flags = map(flag, command.settings.model_fields)
-            hint = suggest(unknown[0].partition("=")[0], flags) if unknown[0].startswith("-") else ""
+            key = unknown[0].partition("=")[0].lstrip("-").replace("-", "_")
+            hint = suggest(flag(OURS_FOR.get(key, key)), flags) if unknown[0].startswith("-") else ""
             raise UserError(f"Unknown argument {unknown[0]}.{hint}")
 
         from fastgrpo.signals import stopping_signals

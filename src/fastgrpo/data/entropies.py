@@ -13,8 +13,8 @@ import torch
 from fastgrpo import ranks
 from fastgrpo.data.images import Picture
 from fastgrpo.data.texture import texture_entropy
-from fastgrpo.errors import reading_model
 from fastgrpo.folders import cache_folder, model_digest
+from fastgrpo.hub import reading_model
 from fastgrpo.progress import log, track
 
 BATCH = 16

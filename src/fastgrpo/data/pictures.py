@@ -35,6 +35,7 @@ class PictureFinder:
             self._folder / "videos",
             self._folder / self._folder.name,
             self._folder.parent,
+            *(self._folder / name for name in ("photos", "pictures")),
         ]
         self._by_name: dict[str, Picture] = {}
         self._videos: dict[object, Video] = {}
@@ -93,6 +94,9 @@ class PictureFinder:
                 if info.file_size > MAX_IMAGE_BYTES:
                     raise UserError(TOO_HEAVY)
                 return partial(self._archive.read, member)
+        # Only named, since a namesake in the folder of another split would be the wrong image.
+        if near := next((path for path in self._roots[0].glob("*/") if (path / given).is_file()), None):
+            raise UserError(f"does not exist. If you mean the one in {near}, write '{near.name}/{name}'.")
         raise UserError(f"does not exist. Give its path from {self._roots[0]}, or no image for a text-only question.")
 
     def _spooled(self, value: Any) -> Callable[[], bytes]:

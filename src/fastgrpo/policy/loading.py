@@ -15,8 +15,9 @@ from transformers.utils.hub import cached_file
 
 from fastgrpo import ranks
 from fastgrpo.data import Question
-from fastgrpo.errors import UserError, reading_model, within_memory
+from fastgrpo.errors import UserError, within_memory
 from fastgrpo.folders import NOTES, replacing
+from fastgrpo.hub import reading_model
 from fastgrpo.policy import attention
 from fastgrpo.policy.copies import place
 from fastgrpo.policy.families import can_pack
@@ -34,8 +35,8 @@ SHARED_FEATURES: ContextVar[dict[object, LRUCache[tuple[str, ...], Tensor]] | No
 
 def load_prompter(settings: ModelSettings) -> Prompter:
     """All of a model but its weights."""
-    with reading_model(settings.model):
-        base, remote = _lineage(settings.model)[0], settings.trust_remote_code
+    base, remote = _lineage(settings.model)[0], settings.trust_remote_code
+    with reading_model(base):
         config = tf.AutoConfig.from_pretrained(base, trust_remote_code=remote)
         if config.is_encoder_decoder:
             raise UserError(
@@ -95,8 +96,8 @@ def exporting(folder: Path, prompter: Prompter, steps: int) -> Iterator[Path]:
 
 
 def _read_model(config: Any, settings: ModelSettings) -> Any:
-    with reading_model(settings.model):
-        base, *adapters = _lineage(settings.model)
+    base, *adapters = _lineage(settings.model)
+    with reading_model(base):
         options = {"dtype": torch.float32 if adapters else "auto", "trust_remote_code": settings.trust_remote_code}
         # By default, transformers fetches code from the hub to replace some layers.
         model = _model_class(config).from_pretrained(base, config=config, use_kernels=False, **options)
@@ -104,7 +105,8 @@ def _read_model(config: Any, settings: ModelSettings) -> Any:
             from peft import PeftModel
 
             # Merged, the adapter is part of the starting point, and so of the reference.
-            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+            with reading_model(adapter):
+                model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
     return model
 
 
@@ -128,10 +130,11 @@ def _lineage(model: str) -> list[str]:
 
 
 def _read_json(model: str, name: str) -> dict[str, Any]:
-    path = cached_file(
-        model, name, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
-    )
-    return dict(json.loads(Path(path).read_bytes())) if path else {}
+    with reading_model(model):
+        path = cached_file(
+            model, name, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+        )
+        return dict(json.loads(Path(path).read_bytes())) if path else {}
 
 
 def _stop_tokens(model: str, config: Any, tokenizer: Any) -> list[int]:
