@@ -93,11 +93,13 @@ def holding(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
-    """Hold `settings.out` for this job. Results already there must be this same job's."""
+def claim(
+    settings: RunSettings, command: str, data_digest: str, rewards: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """Hold `settings.out` for this job. Results already there must be this same job's. `rewards` are digests too."""
     if len(set(ranks.gather(data_digest))) > 1:
         raise UserError("The ranks read different data. Give every node the same files.")
-    with within_disk(settings.out), ranks.leading(_claim(settings, command, data_digest)):
+    with within_disk(settings.out), ranks.leading(_claim(settings, command, data_digest, rewards or {})):
         if not all(ranks.gather((settings.out / "run.json").exists())):
             raise UserError(f"Not every node sees {settings.out}. Put --out on a file system that they share.")
         yield
@@ -111,10 +113,10 @@ def config_text(settings: RunSettings) -> str:
 
 
 @contextmanager
-def _claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[None]:
+def _claim(settings: RunSettings, command: str, data_digest: str, rewards: Mapping[str, str]) -> Iterator[None]:
     with holding(folder := settings.out):
         config = config_text(settings)
-        identity = {"command": command, "data": data_digest, "model": model_digest(settings.model)}
+        identity = {"command": command, "data": data_digest, "model": model_digest(settings.model), "rewards": rewards}
         ours = (folder / "run.json").exists()
         if any((folder / name).exists() for name in (RESULTS if ours else (*RESULTS, "config.toml"))):
             changes = _changes(folder, identity, tomllib.loads(config)) if ours else ["fast-grpo did not write them"]
@@ -131,6 +133,12 @@ def _claim(settings: RunSettings, command: str, data_digest: str) -> Iterator[No
         yield
 
 
+def release_rewards(folder: Path) -> None:
+    """Let the job resume with other code in its rewards."""
+    record = json.loads((folder / "run.json").read_bytes())
+    write_text(folder / "run.json", json.dumps(record | {"rewards": {}}, indent=2))
+
+
 def is_finished(settings: TuningSettings) -> bool:
     """Whether the exported model is that of the last step."""
     notes = settings.out / "model" / NOTES
@@ -139,13 +147,15 @@ def is_finished(settings: TuningSettings) -> bool:
     return finished
 
 
-def _changes(folder: Path, identity: Mapping[str, str], config: Mapping[str, Any]) -> list[str]:
+def _changes(folder: Path, identity: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
     record, before = json.loads((folder / "run.json").read_bytes()), read_toml(folder / "config.toml")
     if record["format"] > FORMAT:
         return ["a newer fast-grpo wrote them"]
     if record["command"] != identity["command"]:
         return [f"they come from `{record['command']}`"]
     changes = [f"the {key} is not the same" for key in ("data", "model") if record[key] != identity[key]]
+    edited = [name for name, code in record.get("rewards", {}).items() if identity["rewards"].get(name, code) != code]
+    changes += [f"the code of the reward '{name}' is not the same" for name in edited]
     for key in sorted({*before, *config} - MAY_CHANGE):
         old, new = before.get(key, "unset"), config.get(key, "unset")
         if old != new and not (key == "steps" and new > old):

@@ -8,9 +8,9 @@ from fastgrpo import ranks
 from fastgrpo.data import Question
 from fastgrpo.data.reading import digest, read_questions
 from fastgrpo.errors import UserError, raise_all, within_memory
-from fastgrpo.folders import claim, is_finished
+from fastgrpo.folders import claim, is_finished, release_rewards
 from fastgrpo.settings import SftSettings, TrainSettings, TuningSettings
-from fastgrpo.training.custom_rewards import load_rewards
+from fastgrpo.training.custom_rewards import FaultyReward, load_rewards
 
 
 @within_memory("weights")
@@ -19,12 +19,17 @@ def reinforce(settings: TrainSettings, questions: Sequence[Question] | None = No
     rewards, questions = load_rewards(settings.reward), questions or read_questions(settings)
     if (settings := settings.with_steps(len(questions))).dry_run:
         return _rehearse(settings, questions)
-    with claim(settings, "train", digest(questions)):
+    code = {reward.name: source for reward in rewards if (source := reward.digest())}
+    with claim(settings, "train", digest(questions), code):
         if not is_finished(settings):
             from fastgrpo.policy.loading import load_policy
             from fastgrpo.training.reinforce import Reinforce
 
-            Reinforce(load_policy(settings, questions), questions, settings, rewards).finish()
+            try:
+                Reinforce(load_policy(settings, questions), questions, settings, rewards).finish()
+            except FaultyReward:
+                release_rewards(settings.out)
+                raise
     return settings.out / "model"
 
 

@@ -8,6 +8,7 @@ import zipfile
 
 import datasets
 import openpyxl
+import pandas as pd
 import pytest
 import tiny
 from PIL import Image
@@ -269,3 +270,8 @@ def test_a_folder_of_photos_is_found_and_another_is_pointed_to(folder):
     assert question.images[0].read() == PNG
     with pytest.raises(UserError, match=r"write 'scans/scans.png'"):
         read_questions(DataSettings(data=write(folder / "q.csv", "question,answer,photo\n?,1,scans.png")))
+
+
+def test_a_data_frame_is_read_with_its_gaps():
+    frame = pd.DataFrame({"question": ["A?", "B?"], "answer": [3, 4], "image": ["a.png", None]}).convert_dtypes()
+    assert [(q.answer, len(q.images)) for q in read_questions(DataSettings(data=frame))] == [("3", 1), ("4", 0)]

@@ -180,3 +180,16 @@ def test_settings_that_cannot_work_are_refused(options, change):
 def test_a_warm_start_needs_solutions(model, tmp_path):
     with pytest.raises(UserError, match="row 1: no worked solution"):
         fastgrpo.sft(model=model(), data=[{"question": "Why?", "answer": "1"}], out=tmp_path)
+
+
+def test_a_reward_may_be_mended_but_not_changed_unnoticed(options, tmp_path):
+    def train(body):
+        (tmp_path / "own.py").write_text(f"def own(group):\n    return {body}\n")
+        fastgrpo.train(**options | {"method": "grpo", "save_every": 1, "reward": f"{tmp_path}/own.py:own"})
+
+    with pytest.raises(UserError, match="raised ZeroDivisionError"):
+        train(f"[1 / (not __import__('os').path.exists({str(options['out'] / 'checkpoints')!r}))] * 4")
+    train("[2] * 4")
+    assert [row["reward_own"] for row in metrics(options["out"])] == [1, 2]
+    with pytest.raises(UserError, match="the code of the reward 'own' is not the same"):
+        train("[30] * 4")

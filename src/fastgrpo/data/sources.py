@@ -107,6 +107,8 @@ def _reaching(name: str) -> Iterator[None]:
 def _in_memory(source: Any) -> Iterable[Any]:
     if hasattr(source, "features") and hasattr(source, "with_format"):  # a Dataset: its images stay encoded
         return (row for batch in source.with_format("arrow").iter(64) for row in batch.to_pylist())
+    if hasattr(source, "itertuples"):  # a pandas DataFrame, whose missing cells come in several kinds
+        return list(source.astype(object).where(source.notna(), None).to_dict("records"))
     if isinstance(source, Mapping) or not isinstance(source, Iterable) or hasattr(source, "to_dict"):
-        raise UserError(f"data is a {type(source).__name__}. Give a path, one split of a Dataset, or a list of dicts.")
+        raise UserError(f"data is a {type(source).__name__}. Give a path, a DataFrame, a Dataset or a list of dicts.")
     return source

@@ -1,5 +1,7 @@
 """Rewards that users write: a function from a group to one number for each response."""
 
+import hashlib
+import inspect
 import math
 import re
 import runpy
@@ -17,11 +19,24 @@ if TYPE_CHECKING:  # rewards are checked before torch is imported
     from fastgrpo.rollouts import Group
 
 
+class FaultyReward(UserError):
+    """Its code must be mended before the run can go on."""
+
+
 @dataclass(frozen=True)
 class CustomReward:
     name: str
     function: Callable[["Group"], Sequence[float]]
     weight: float
+
+    def digest(self) -> str | None:
+        """Of the function's own source, where Python keeps that."""
+        if getattr(self.function, "__name__", "") == "<lambda>":  # its source is the whole line that it is on
+            return None
+        try:
+            return hashlib.sha256(inspect.getsource(self.function).strip().encode()).hexdigest()[:32]
+        except (OSError, TypeError):
+            return None
 
     def score(self, group: "Group") -> list[float]:
         """Before weighting."""
@@ -33,7 +48,7 @@ class CustomReward:
         except (TypeError, ValueError):
             values = []
         if len(values) != len(group.responses) or not all(map(math.isfinite, values)):
-            raise UserError(
+            raise FaultyReward(
                 f"{where} returned {result!r:.200}. "
                 f"It must return one finite number for each of the {len(group.responses)} responses."
             )
@@ -74,4 +89,4 @@ def _users_code(where: str) -> Iterator[None]:
         yield
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        raise UserError(f"{where} raised {error!r} at {frame.filename}, line {frame.lineno}.") from error
+        raise FaultyReward(f"{where} raised {error!r} at {frame.filename}, line {frame.lineno}.") from error
