@@ -177,7 +177,7 @@ def compare(args):
     notes = []
     for tokens in args.tokens:
         sides = {f"TRL, batch {n}": spawn("trl", tokens, args, trl_batch=n) for n in args.trl_batch}
-        fastest = min(statistics.mean(side["seconds"]) for side in sides.values() if side)
+        fastest = min((statistics.mean(side["seconds"]) for side in sides.values() if side), default=float("nan"))
         sides["fast-grpo"] = spawn("ours", tokens, args)
         for name, side in sides.items():
             if not side:

@@ -116,10 +116,12 @@ def config_text(settings: RunSettings) -> str:
 def _claim(settings: RunSettings, command: str, data_digest: str, rewards: Mapping[str, str]) -> Iterator[None]:
     with holding(folder := settings.out):
         config = config_text(settings)
-        identity = {"command": command, "data": data_digest, "model": model_digest(settings.model), "rewards": rewards}
+        identity = {"command": command, "data": data_digest, "model": model_digest(settings.model)}
         ours = (folder / "run.json").exists()
         if any((folder / name).exists() for name in (RESULTS if ours else (*RESULTS, "config.toml"))):
-            changes = _changes(folder, identity, tomllib.loads(config)) if ours else ["fast-grpo did not write them"]
+            changes = (
+                _changes(folder, identity, rewards, tomllib.loads(config)) if ours else ["fast-grpo did not write them"]
+            )
             if changes:
                 raise UserError(
                     f"{folder} holds other results: {'; '.join(changes)}. Choose another --out"
@@ -127,7 +129,7 @@ def _claim(settings: RunSettings, command: str, data_digest: str, rewards: Mappi
                 )
         versions = {name: version(name) for name in ("fast-grpo", "torch", "transformers")}
         began = json.loads((folder / "run.json").read_bytes())["began"] if ours else datetime.now(UTC).isoformat()
-        record = {"format": FORMAT, **identity, "began": began, "versions": versions}
+        record = {"format": FORMAT, **identity, "began": began, "versions": versions, "rewards": rewards}
         write_text(folder / "run.json", json.dumps(record, indent=2))
         write_text(folder / "config.toml", config)
         yield
@@ -147,14 +149,16 @@ def is_finished(settings: TuningSettings) -> bool:
     return finished
 
 
-def _changes(folder: Path, identity: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
+def _changes(
+    folder: Path, identity: Mapping[str, str], rewards: Mapping[str, str], config: Mapping[str, Any]
+) -> list[str]:
     record, before = json.loads((folder / "run.json").read_bytes()), read_toml(folder / "config.toml")
     if record["format"] > FORMAT:
         return ["a newer fast-grpo wrote them"]
     if record["command"] != identity["command"]:
         return [f"they come from `{record['command']}`"]
     changes = [f"the {key} is not the same" for key in ("data", "model") if record[key] != identity[key]]
-    edited = [name for name, code in record.get("rewards", {}).items() if identity["rewards"].get(name, code) != code]
+    edited = [name for name, code in record.get("rewards", {}).items() if rewards.get(name, code) != code]
     changes += [f"the code of the reward '{name}' is not the same" for name in edited]
     for key in sorted({*before, *config} - MAY_CHANGE):
         old, new = before.get(key, "unset"), config.get(key, "unset")

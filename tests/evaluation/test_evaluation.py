@@ -88,6 +88,9 @@ def test_curation(run, tmp_path, monkeypatch):
 
     monkeypatch.setattr(loading, "load_policy", None)
     assert fastgrpo.curate(rows, **run) == counts
+    run["out"].write_text("edited")
+    with pytest.raises(UserError, match="may have been edited"):
+        fastgrpo.curate(rows, **run)
     (tmp_path / "mine.jsonl").write_text("mine")
     with pytest.raises(UserError, match="already exists"):
         fastgrpo.curate(rows, **run | {"out": tmp_path / "mine.jsonl"})

@@ -8,6 +8,8 @@ import tiny
 import fastgrpo
 from fastgrpo import UserError
 from fastgrpo.cli import main
+from fastgrpo.policy.loading import SHARED_FEATURES
+from fastgrpo.policy.model import Policy
 
 SMALL = """
 scale = "laboratory"
@@ -40,7 +42,18 @@ def test_a_study_runs_each_variant_at_each_seed_and_resumes(tmp_path, capsys):
 def test_every_shipped_study_is_valid_at_every_scale(scale, tmp_path):
     runs = fastgrpo.run_study(*Path("studies").glob("*.toml"), scale=scale, seeds=0, out=tmp_path, dry_run=True)
     assert {"grpo", "fast", "fast-forecast", "fast-half"} < {run["variant"] for run in runs}
-    assert scale == "laboratory" or {(run["questions"], run["lr"]) for run in runs} == {(512, 1e-6)}
+    assert scale in ("laboratory", "smolvlm-tabmwp") or {(run["questions"], run["lr"]) for run in runs} == {(512, 1e-6)}
+
+
+@pytest.mark.parametrize(("train_vision", "again"), [("false", False), ("true", True)])
+def test_an_image_is_encoded_once_in_a_study_unless_the_encoder_trains(tmp_path, monkeypatch, train_vision, again):
+    (study := tmp_path / "small.toml").write_text(
+        SMALL.replace('"grpo" }', f'"grpo", train_vision = {train_vision} }}')
+    )
+    seen, inputs = [], Policy.inputs
+    monkeypatch.setattr(Policy, "inputs", lambda self, q: seen.append(q.images[0].digest) or inputs(self, q))
+    fastgrpo.run_study(study, out=tmp_path / "out", seeds=0)
+    assert (len(seen) > len(set(seen))) == again and SHARED_FEATURES.get() is None
 
 
 def test_a_mistake_names_its_variant(tmp_path):

@@ -51,7 +51,7 @@ def test_a_run_records_the_method_at_work(options, warm_model):
     assert len(history["s_d"]) == sum(row["kept"] for row in metrics(out)[2:])  # forgotten at the switch
 
 
-@pytest.mark.parametrize("extra", [{}, {"lora_rank": 2, "schedule": "continuous", "forecast": "neighbours"}])
+@pytest.mark.parametrize("extra", [{}, {"lora_rank": 2, "schedule": "continuous", "forecast": "thrifty"}])
 def test_a_resumed_run_equals_an_unbroken_one(options, warm_model, tmp_path, monkeypatch, extra):
     run = options | extra | {"model": warm_model, "steps": 6, "questions": 4, "save_every": 2}
     whole = fastgrpo.train(**run | {"out": tmp_path / "whole"})

@@ -28,7 +28,7 @@ class Video:
         """Raises a `UserError` that finishes the sentence "The video ..."."""
         content = read()
         with _stream(content) as stream:
-            if stream.width * stream.height > MAX_IMAGE_PIXELS:
+            if stream.codec_context.width * stream.codec_context.height > MAX_IMAGE_PIXELS:
                 raise UserError(f"has over {MAX_IMAGE_PIXELS:,} pixels in a frame. Scale it down.")
             packets = [packet for packet in stream.container.demux(stream) if packet.size]
             stamps = sorted(_stamp(packet) for packet in packets if not packet.is_discard)

@@ -51,7 +51,7 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
             (q, passes[row] / settings.rollouts) for row, q in enumerate(unseen) if 0 < passes[row] < settings.rollouts
         ]
         rows = (_row(question, rate, folder) for question, rate in kept)
-        ranks.lead(lambda: write_text(settings.out, "".join(json.dumps(row, default=str) + "\n" for row in rows)))
+        ranks.lead(lambda: _write(settings.out, "".join(json.dumps(row, default=str) + "\n" for row in rows)))
 
     counts = {
         "read": len(questions),
@@ -67,6 +67,12 @@ def curate(questions: Sequence[Question], test: Sequence[Question], settings: Cu
     test_images = {looks[picture.digest] for q in test for picture in q.images}
     shared = sum(any(looks[picture.digest] in test_images for picture in q.images) for q, _ in kept)
     return counts | {"kept_with_a_test_image": shared}
+
+
+def _write(out: Path, text: str) -> None:
+    if out.exists() and out.read_text(errors="replace") != text:
+        raise UserError(f"{out} is not what this job gives, and may have been edited. Move it, and run again.")
+    write_text(out, text)
 
 
 def _appearances(questions: Sequence[Question]) -> dict[str, bytes]:

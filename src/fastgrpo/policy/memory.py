@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fastgrpo.policy.copies import language_weights, matrices
 from fastgrpo.policy.families import can_pack
+from fastgrpo.policy.graphs import can_replay
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.head import CHUNK_LOGITS, DEFAULT_CHUNK_LOGITS
 from fastgrpo.settings import TrainSettings, TuningSettings
@@ -87,7 +88,7 @@ def _keys_and_values(model: Any, settings: TrainSettings, hardware: Hardware, wo
     room = max((settings.sample_batch or hardware.sample_batch) // settings.rollouts, 1)
     groups = min(-(-settings.questions // devices), room if can_pack(model.config) else 1)
     # Growing a pool copies it, and one that is padded for CUDA graphs doubles.
-    copies = 3 if settings.cuda_graphs and not hardware.on_cpu else 2
+    copies = 3 if settings.cuda_graphs and can_pack(model.config) and can_replay(text, hardware.device) else 2
     held = copies * groups * (work.prompt + settings.rollouts * work.response) * token
     return float(held + 16 * groups * settings.rollouts * text.vocab_size)
 
