@@ -10,6 +10,7 @@ from fastgrpo import UserError
 from fastgrpo.cli import main
 from fastgrpo.policy.loading import SHARED_FEATURES
 from fastgrpo.policy.model import Policy
+from fastgrpo.settings import read_toml
 
 SMALL = """
 scale = "laboratory"
@@ -33,6 +34,10 @@ def test_a_study_runs_each_variant_at_each_seed_and_resumes(tmp_path, capsys):
         runs = [tiny.lines(path) for path in out.glob(f"{row['variant']}/*/train/metrics.jsonl")]
         assert list(map(len, runs)) == [steps] * 2
         assert row["generated_tokens"] == fmean(sum(step["generated_tokens"] for step in run) for run in runs)
+    for row in (grpo, half):
+        evaluation = out / row["variant"] / "seed-4/eval"
+        assert read_toml(evaluation / "config.toml")["tiers"] == str(out / "start/seed-4/eval")
+        assert {each["tier"] for each in tiny.lines(evaluation / "responses.jsonl")} == {*start["seeds"][0]["tiers"]}
     written = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
     assert fastgrpo.run_study(study, out=out, seeds=[4, 5]) == results
     assert written == {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}

@@ -76,7 +76,11 @@ def make_plan(paths: Sequence[str | Path], settings: StudySettings) -> Plan:
 
     def evaluation(name: str, seed: int, model: str) -> EvalSettings:
         where = {"model": model, "seed": seed, "out": out / name / f"seed-{seed}" / "eval"}
-        return EvalSettings.resolve(**study.eval | where)
+        settings = EvalSettings.resolve(**study.eval | where)
+        if name == START or settings.tiers or settings.rollouts == 1:
+            return settings
+        # By its own pass rates, every model would score much the same on each tier.
+        return settings.model_copy(update={"tiers": str(out / START / f"seed-{seed}" / "eval")})
 
     trials = []
     for seed in seeds:

@@ -53,7 +53,7 @@ def _row(result: Result, first: Result) -> list[str]:
         *(["", ""] if result is first else gaps),
         f"{result['generated_tokens']:,.0f}",
         f"{result['dropped_tokens']:,.0f}",
-        " / ".join(f"{100 * fmean(tier['accuracy'] for tier in own):.0f}" if own else "n/a" for own in tiers),
+        " / ".join(f"{100 * fmean(tier['accuracy'] for tier in own):.1f}" if own else "n/a" for own in tiers),
     ]
 
 
