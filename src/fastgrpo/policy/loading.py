@@ -60,7 +60,7 @@ def load_policy(settings: ModelSettings, questions: Sequence[Question] = ()) -> 
     tuned = isinstance(settings, TuningSettings)
     model = hollow_model(prompter.config, settings) if tuned and ranks.RANK else _read_model(prompter.config, settings)
     model.requires_grad_(False).eval()
-    log.info(f"Loaded {settings.model} ({model.num_parameters() / 1e6:,.0f}M parameters) on {hardware}")
+    log.info(f"Loaded {settings.model} ({model.num_parameters() / 1e6:,.1f}M parameters) on {hardware}")
     if can_pack(model.config):
         model.set_attn_implementation({"text_config": attention.NAME} if prompter.sees else attention.NAME)
     else:
