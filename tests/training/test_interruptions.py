@@ -57,7 +57,7 @@ def test_signals_save_and_exit(run, tmp_path):
 
 def test_twenty_kills_lose_nothing(run, warm_model, tmp_path):
     run |= {"model": warm_model, "method": "fast", "schedule": "fast-to-slow", "forecast": "neighbours"}
-    run |= {"data": tiny.rows(6), "max_new_tokens": 24, "rollouts": 4, "questions": 2, "steps": 80, "save_every": 2}
+    run |= {"data": tiny.rows(6), "max_new_tokens": 24, "rollouts": 4, "questions": 2, "steps": 120, "save_every": 2}
     context, rng, out, saving = multiprocessing.get_context("forkserver"), random.Random(0), run["out"], 0
     context.set_forkserver_preload(["fastgrpo.api", "fastgrpo.training.reinforce", "fastgrpo.policy.loading", "tiny"])
     for kill in range(20):
@@ -73,7 +73,7 @@ def test_twenty_kills_lose_nothing(run, warm_model, tmp_path):
         saving += any(out.glob("checkpoints/.*.partial"))
     assert saving >= 3
     assert_as_if_unbroken(run, tmp_path / "whole")
-    assert [path.name for path in (out / "checkpoints").iterdir()] == ["step-000080"]
+    assert [path.name for path in (out / "checkpoints").iterdir()] == ["step-000120"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
