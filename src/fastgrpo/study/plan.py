@@ -74,18 +74,21 @@ def make_plan(paths: Sequence[str | Path], settings: StudySettings) -> Plan:
         warm = SftSettings.resolve(**study.warm_start | {"model": model, "out": out / "warm"})
         model = str(out / "warm" / "model")
 
+    def folder(name: str, seed: int, job: str) -> Path:
+        return out / name / f"seed-{seed}" / job
+
     def evaluation(name: str, seed: int, model: str) -> EvalSettings:
-        where = {"model": model, "seed": seed, "out": out / name / f"seed-{seed}" / "eval"}
+        where = {"model": model, "seed": seed, "out": folder(name, seed, "eval")}
         settings = EvalSettings.resolve(**study.eval | where)
         if name == START or settings.tiers or settings.rollouts == 1:
             return settings
         # By its own pass rates, every model would score much the same on each tier.
-        return settings.model_copy(update={"tiers": str(out / START / f"seed-{seed}" / "eval")})
+        return settings.model_copy(update={"tiers": str(folder(START, seed, "eval"))})
 
     trials = []
     for seed in seeds:
         for name, variant in variants.items():
-            where = {"model": model, "seed": seed, "out": out / name / f"seed-{seed}" / "train"}
+            where = {"model": model, "seed": seed, "out": folder(name, seed, "train")}
             try:
                 train = TrainSettings.resolve(study.recipe, **study.train | (variant.model_extra or {}) | where)
             except UserError as error:
