@@ -129,6 +129,7 @@ def _claim(settings: RunSettings, command: str, data_digest: str, rewards: Mappi
                 )
         versions = {name: version(name) for name in ("fast-grpo", "torch", "transformers")}
         began = json.loads((folder / "run.json").read_bytes())["began"] if ours else datetime.now(UTC).isoformat()
+        # What may change comes from "versions" on: the text before it names the run in Weights & Biases.
         record = {"format": FORMAT, **identity, "began": began, "versions": versions, "rewards": rewards}
         write_text(folder / "run.json", json.dumps(record, indent=2))
         write_text(folder / "config.toml", config)

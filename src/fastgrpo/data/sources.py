@@ -110,5 +110,7 @@ def _in_memory(source: Any) -> Iterable[Any]:
     if hasattr(source, "itertuples"):  # a pandas DataFrame, whose missing cells come in several kinds
         return list(source.astype(object).where(source.notna(), None).to_dict("records"))
     if isinstance(source, Mapping) or not isinstance(source, Iterable) or hasattr(source, "to_dict"):
-        raise UserError(f"data is a {type(source).__name__}. Give a path, a DataFrame, a Dataset or a list of dicts.")
+        raise UserError(
+            f"data is a {type(source).__name__}. Give a path, a DataFrame, one split of a Dataset, or a list of dicts."
+        )
     return source
