@@ -12,9 +12,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import varlen
 
 from fastgrpo.policy import graphs
+from fastgrpo.policy.attention import attend_block
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.learner import Learner
-from fastgrpo.policy.packing import Completion, attend_block
+from fastgrpo.policy.packing import Completion
 from fastgrpo.policy.sampler import Request, sample
 from fastgrpo.settings import SamplingSettings, SftSettings
 
@@ -38,14 +39,19 @@ def plain_varlen(query, key, value, query_starts, key_starts, most_queries, most
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_variable_length_attention_gives_the_same_log_probs_and_gradients(tmp_path, load, family, monkeypatch):
+@pytest.mark.parametrize("budget", [10_000, 1], ids=["whole groups", "divided groups"])
+def test_variable_length_attention_gives_the_same_log_probs_and_gradients(tmp_path, load, family, monkeypatch, budget):
     def scored(**hardware):
-        learner = Learner(load(folder, **hardware), SftSettings(model="", data="", out=""))
+        learner = Learner(load(folder, **hardware), SftSettings(model="", data="", out="", micro_batch_tokens=budget))
         prompts = map(learner.policy.prompt, tiny.mixed_questions())
-        batch = [Completion(prompt, list(range(n, 2 * n))) for prompt in prompts for n in (1, 7, 120, 3)]
-        log_probs = learner.log_probs(batch, learner.policy.distribution())
-        log_probs.mean().backward()
-        return log_probs.detach().cpu(), torch.cat([w.grad.flatten() for w in learner.weights.values()]).cpu()
+        batch = [Completion(prompt, list(range(n, 2 * n))) for prompt in prompts for n in (1, 7, 120, 3, 120, 120)]
+        log_probs = []
+        for part, _ in learner.micro_batches(batch):
+            log_probs.append(learner.log_probs([batch[n] for n in part], learner.policy.distribution()))
+            learner.backward(log_probs[-1].mean())
+        return torch.cat(log_probs).detach().cpu(), torch.cat(
+            [w.grad.flatten() for w in learner.weights.values()]
+        ).cpu()
 
     folder, calls, real = wide(family, tmp_path), [], varlen.varlen_attn if GPU else plain_varlen
     expected = scored()
@@ -54,7 +60,7 @@ def test_variable_length_attention_gives_the_same_log_probs_and_gradients(tmp_pa
         monkeypatch.setattr(Hardware, "has_flash_attention", True)
     for ours, theirs in zip(scored(device="cuda", precision="bf16") if GPU else scored(), expected, strict=True):
         assert (ours - theirs).norm() < (0.05 if GPU else 1e-5) * theirs.norm()
-    assert len(calls) == 2  # one a layer
+    assert len(calls) > 6 if budget == 1 else len(calls) == 2  # one a layer and pass
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

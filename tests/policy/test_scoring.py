@@ -35,21 +35,33 @@ def plain_log_probs(model, policy, completion, temperature):
     ("family", "checkpointing"),
     [*((family, True) for family in tiny.FAMILIES + tiny.PLAIN), ("idefics3", False), ("qwen3_vl", False)],
 )
-def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, checkpointing):
-    settings = SftSettings(model="", data="", out="", train_vision=True, gradient_checkpointing=checkpointing)
-    learner = Learner(load(model(family)), settings)
+@pytest.mark.parametrize("budget", [10_000, 1], ids=["whole groups", "divided groups"])
+def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, checkpointing, budget):
+    tuning = {"train_vision": True, "gradient_checkpointing": checkpointing, "micro_batch_tokens": budget}
+    learner = Learner(load(model(family)), SftSettings(model="", data="", out="", **tuning), needs_reference=True)
     policy, plain = learner.policy, tiny.plain(model(family), learner.policy)
-    completions = completions_for(policy)
-    packed = learner.log_probs(completions, policy.distribution(SamplingSettings(temperature=0.7)))
-    expected = torch.cat([plain_log_probs(plain, policy, completion, 0.7) for completion in completions])
-    torch.testing.assert_close(packed, expected, atol=2e-5, rtol=0)
-
-    weights = torch.randn(len(packed), generator=torch.Generator().manual_seed(1)) / len(packed)
-    (packed @ weights).backward()
-    (expected @ weights).backward()
+    completions = completions_for(policy, (1, 400, 1, 7, 150, 3, 2))
+    distribution, rng = policy.distribution(SamplingSettings(temperature=0.7)), torch.Generator().manual_seed(1)
+    for part, _ in learner.micro_batches(completions):
+        batch = [completions[index] for index in part]
+        reference, packed = learner.reference_log_probs(batch, distribution), learner.log_probs(batch, distribution)
+        expected = torch.cat([plain_log_probs(plain, policy, completion, 0.7) for completion in batch])
+        torch.testing.assert_close((packed, reference), (expected, expected), atol=2e-5, rtol=0)
+        weights = torch.randn(len(packed), generator=rng) / 1000
+        learner.backward(packed @ weights)
+        (expected @ weights).backward()
     for name, weight in plain.named_parameters():
         expected = torch.zeros_like(weight) if weight.grad is None else weight.grad
         torch.testing.assert_close(learner.weights[name].grad, expected, atol=1e-5, rtol=1e-4, msg=name)
+
+
+def test_a_divided_group_reads_its_prompt_once(model, load):
+    learner = Learner(load(model()), SftSettings(model="", data="", out="", micro_batch_tokens=1))
+    completions, rows = completions_for(learner.policy, [400] * 3)[:3], []
+    learner.policy.model.get_decoder().norm.register_forward_hook(lambda _, __, out: rows.append(out.shape[1]))
+    for part, _ in learner.micro_batches(completions):
+        learner.backward(learner.log_probs([completions[n] for n in part], learner.policy.distribution()).sum())
+    assert rows == [len(completions[0].prompt.ids), 399, 399, 399]
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -67,7 +79,9 @@ def test_bf16_stays_near_fp32(model, load, family):
     assert 0 < (a - b).abs().mean() < 0.03
 
 
-def test_the_chunked_head_equals_the_whole_one(monkeypatch):
+@pytest.mark.parametrize("kept", [0, 6000])
+def test_the_chunked_head_equals_the_whole_one(monkeypatch, kept):
+    monkeypatch.setattr(head, "KEPT_LOGITS", kept)
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 64 * 20)
     widths, adjust = [], Distribution.adjust
     monkeypatch.setattr(
@@ -84,7 +98,7 @@ def test_the_chunked_head_equals_the_whole_one(monkeypatch):
     whole = (hidden @ weight.T / 0.7).masked_fill(forbidden, -torch.inf).log_softmax(-1)[offsets, targets]
     gradients = [torch.autograd.grad(each @ upstream, (hidden, weight)) for each in (chunked, whole)]
     torch.testing.assert_close((chunked, gradients[0]), (whole, gradients[1]), atol=1e-5, rtol=1e-5)
-    assert max(widths) == 64
+    assert max(widths) == 64 and sum(widths) == (300 if kept else 600)
 
 
 def test_micro_batches_keep_to_the_budget_and_split_no_group_that_fits(model, load):
@@ -93,7 +107,7 @@ def test_micro_batches_keep_to_the_budget_and_split_no_group_that_fits(model, lo
     completions = [completion for completion in completions for _ in range(4)]
     group = len(completions[0].prompt.ids) + 200
     assert list(micro_batches(completions, 2 * group + 100)) == [slice(n, n + 8) for n in range(0, 256, 8)]
-    assert list(micro_batches(completions[:4], group - 1)) == [slice(0, 3), slice(3, 4)]
+    assert list(micro_batches(completions[:5], group - 5)) == [slice(0, 3), slice(3, 4), slice(4, 5)]
 
 
 def test_groups_are_dealt_whole_and_balanced_by_tokens(model, load):

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 NAME = "fastgrpo"
@@ -11,6 +12,13 @@ NAME = "fastgrpo"
 class Layout(Protocol):
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """[T, heads, D], [T, kv heads, D], [T, kv heads, D] -> [T, heads, D], for the row's T tokens."""
+
+
+def attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """Attention over [tokens, heads, D]; causal when there is no mask."""
+    q, k, v = (states.transpose(0, 1)[None] for states in (query, key, value))
+    output = scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
+    return output.squeeze(0).transpose(0, 1)
 
 
 def _attention(

@@ -1,6 +1,6 @@
 """From hidden states to the distribution over tokens, which sampling and scoring must agree on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ from torch import Tensor
 
 CHUNK_LOGITS = {"cpu": 2**21}  # fits a CPU's cache
 DEFAULT_CHUNK_LOGITS = 2**26
+KEPT_LOGITS = 2**26  # up to this many wait for the backward pass; more are computed again
+Slice = tuple[slice, Tensor, Tensor, Tensor, Tensor]  # ids, their weights and logits; each target's column, if there
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Distribution:
         return tokens[:, 0], probabilities.gather(1, tokens)[:, 0].log()
 
     def log_probs(self, hidden: Tensor, weight: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
-        """[N,H], [V,H], [N], [N] -> [N], differentiable, without ever holding [N,V] logits."""
+        """[N,H], [V,H], [N], [N] -> [N], differentiable, in memory that does not grow with N x V."""
         result: Tensor = _ChunkedHead.apply(hidden, weight, targets, offsets, self)
         return result
 
@@ -60,7 +62,10 @@ class _ChunkedHead(torch.autograd.Function):
     ) -> Tensor:
         picked = torch.zeros(len(hidden), device=hidden.device)
         normaliser = torch.full_like(picked, -torch.inf)
-        for _, _, logits, columns, inside in _slices(hidden, weight, targets, offsets, distribution):
+        slices: Iterable[Slice] = _slices(hidden, weight, targets, offsets, distribution)
+        keeps = ctx.needs_input_grad[0] and len(hidden) * len(weight) <= KEPT_LOGITS
+        ctx.kept = list(slices) if keeps else None
+        for _, _, logits, columns, inside in ctx.kept or slices:
             picked = torch.where(inside, logits.gather(1, columns)[:, 0], picked)
             normaliser = torch.logaddexp(normaliser, logits.logsumexp(-1))
         ctx.save_for_backward(hidden, weight, targets, offsets, normaliser)
@@ -74,20 +79,22 @@ class _ChunkedHead(torch.autograd.Function):
         scale = -upstream[:, None] / ctx.distribution.temperature
         scaled_hidden = (hidden * scale).to(hidden.dtype)
         hidden_grad = torch.zeros_like(hidden, dtype=torch.float32)
-        weight_grad = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
-        for ids, rows, logits, columns, inside in _slices(hidden, weight, targets, offsets, ctx.distribution):
+        # Where the weight has a gradient already, adding to that spares a temporary of the head's size.
+        fresh = torch.zeros_like(weight) if ctx.needs_input_grad[1] and weight.grad is None else None
+        weight_grad = weight.grad if fresh is None else fresh
+        slices, ctx.kept = ctx.kept or _slices(hidden, weight, targets, offsets, ctx.distribution), None
+        for ids, rows, logits, columns, inside in slices:
             softmax = logits.sub_(normaliser[:, None]).exp_()
             error = softmax.scatter_add_(1, columns, -inside[:, None].float()).to(hidden.dtype)
             hidden_grad += error @ rows
             if weight_grad is not None:
-                weight_grad[ids] = error.T @ scaled_hidden
-        return (hidden_grad * scale).to(hidden.dtype), weight_grad, None, None, None
+                weight_grad[ids] += error.T @ scaled_hidden
+        return (hidden_grad * scale).to(hidden.dtype), fresh, None, None, None
 
 
 def _slices(
     hidden: Tensor, weight: Tensor, targets: Tensor, offsets: Tensor, distribution: Distribution
-) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Tensor]]:
-    """Each slice of ids, with its weights and logits, each target's column, and whether it is there."""
+) -> Iterator[Slice]:
     chunk = CHUNK_LOGITS.get(hidden.device.type, DEFAULT_CHUNK_LOGITS)
     width = max(chunk // len(hidden) // 64, 1) * 64
     for first in range(0, len(weight), width):

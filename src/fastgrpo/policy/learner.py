@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.loading import exporting
 from fastgrpo.policy.model import Policy, feature_cache
 from fastgrpo.policy.packing import Completion, deal
+from fastgrpo.policy.stems import Stem
 from fastgrpo.settings import TuningSettings
 
 
@@ -50,8 +52,12 @@ class Learner:
             if settings.four_bit:
                 adapters.quantise(model, hardware)
             place(model, hardware)
+            # A dense gradient is a new table of zeros at every pass, which takes a CPU as long as several layers.
+            model.get_input_embeddings().sparse = hardware.on_cpu
             self._shards, reference = None, frozen_copy(model, hardware) if copied else model
         self.policy, self._reference = replace(policy, model=model), replace(policy, model=reference)
+        self._stems: dict[bool, Stem] | None = None  # within a divided group: the policy's, and the reference's
+        self._group_ends = False
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.optimizer = torch.optim.AdamW(
             self.weights.values(), settings.lr, weight_decay=settings.weight_decay, fused=True
@@ -71,10 +77,20 @@ class Learner:
         return replace(self.policy, model=whole)
 
     def micro_batches(self, completions: Sequence[Completion]) -> Iterator[tuple[list[int], bool]]:
-        """The indices of each of this rank's passes, and whether it counts or only keeps step with other ranks."""
+        """The indices of each of this rank's passes, and whether it counts or only keeps step with other ranks.
+
+        Score each and call `backward` before asking for the next.
+        """
         budget = self.settings.micro_batch_tokens or self.policy.hardware.micro_batch_tokens
         hands = deal(completions, budget if self.policy.packs else None, ranks.SIZE)
-        yield from ((indices, True) for indices in hands[ranks.RANK])
+        for _, same_prompt in groupby(hands[ranks.RANK], lambda indices: completions[indices[0]].prompt):
+            parts = list(same_prompt)
+            # Shards need every rank's passes in the same order, so there each part reads the prompt anew.
+            self._stems = {} if len(parts) > 1 and self.policy.packs and not self._shards else None
+            for indices in parts:
+                self._group_ends = indices is parts[-1]
+                yield indices, True
+        self._stems = None
         shortest = min(range(len(completions)), key=lambda n: len(completions[n].prompt.ids))
         yield from [([shortest], False)] * (max(map(len, hands)) - len(hands[ranks.RANK]))
 
@@ -92,6 +108,8 @@ class Learner:
     def backward(self, loss: Tensor) -> None:
         """Add to the gradient, which is summed over passes and ranks."""
         (loss * ranks.SIZE).backward()  # FSDP takes the mean
+        if self._stems and self._group_ends:
+            self._stems.pop(True).backward()
 
     def apply_gradient(self, lr_scale: float = 1.0) -> float | None:
         """Take a step and return the gradient's norm, or leave the weights alone if that is not finite."""
@@ -149,8 +167,11 @@ class Learner:
                 module.training = on
 
     def _score(self, policy: Policy, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
-        work = partial(policy.log_probs, completions, distribution)
+        learns = policy is self.policy
+        if self._stems is not None and learns not in self._stems:
+            self._stems[learns] = policy.stem(completions[0].prompt)
+        work = partial(policy.log_probs, completions, distribution, self._stems[learns] if self._stems else None)
         if not self._shards:
             return work()
-        log_probs: Tensor = (self._shards.policy if policy is self.policy else self._shards.reference)(work)
+        log_probs: Tensor = (self._shards.policy if learns else self._shards.reference)(work)
         return log_probs

@@ -18,6 +18,7 @@ from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.packing import Completion, Pack
 from fastgrpo.policy.prompts import Prompt, Prompter
+from fastgrpo.policy.stems import Stem
 from fastgrpo.settings import SamplingSettings
 
 
@@ -59,17 +60,24 @@ class Policy:
         each = [self._features(prompt.question) for prompt in prompts if prompt.question.images]
         return torch.cat(each, 1) if each else None
 
-    def log_probs(self, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
+    def stem(self, prompt: Prompt) -> Stem:
+        ids, positions = (each.to(self.hardware.device) for each in (prompt.ids, prompt.positions))
+        with self.hardware.autocast():
+            return Stem(lambda layout: run_layers(self.model, ids, positions, layout, self.features([prompt])))
+
+    def log_probs(
+        self, completions: Sequence[Completion], distribution: Distribution, stem: Stem | None = None
+    ) -> Tensor:
         """[T]: the log-probability of every response token, in order, from one packed pass."""
         if not self.packs:
             with self.hardware.autocast():
                 each = ((self.inputs(completion.prompt.question), completion.tokens) for completion in completions)
                 return torch.cat([plain.log_probs(self.model, *pair, distribution) for pair in each])
-        pack = Pack(completions, self.hardware)
+        pack = Pack(completions, self.hardware, stem)
         features = self.features(pack.prompts)
         with self.hardware.autocast():
             hidden = run_layers(self.model, pack.ids, pack.positions, pack.layout, features)
-        hidden = hidden[pack.predictors].to(self.hardware.dtype)
+        hidden = (torch.cat([hidden, stem.hidden]) if stem else hidden)[pack.predictors].to(self.hardware.dtype)
         return distribution.log_probs(hidden, self.model.lm_head.weight, pack.targets, pack.offsets)
 
     def _features(self, question: Question) -> Tensor:

@@ -7,10 +7,11 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from fastgrpo.policy.attention import Layout, attend_block
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.prompts import Prompt
+from fastgrpo.policy.stems import Branches, Stem
 
 BLOCK_TOKENS = 128  # short responses share an attention call, up to this many tokens
 Shape = tuple[int, list[int]]  # the tokens of a prompt, and of each of its responses
@@ -26,14 +27,15 @@ class Completion:
 
 
 def micro_batches(completions: Sequence[Completion], budget: int) -> Iterator[slice]:
-    """Runs of about `budget` tokens at most. A group is divided only if it cannot fit whole."""
+    """Runs of about `budget` tokens at most. A group is divided only if it cannot fit whole, and then stands alone."""
     start = end = used = 0
     for prompt, responses in _by_prompt(completions):
         prompt_length = len(prompt.ids)
-        # However long the prompt, its copies should not be most of the work.
+        # However long the prompt, the copies that sharded passes make should not be most of the work.
         room = max(budget - prompt_length, prompt_length)
-        for lengths in _runs([len(tokens) for tokens in responses], room):
-            size = prompt_length + sum(lengths)
+        runs = list(_runs([len(tokens) - 1 for tokens in responses], room))
+        for lengths in runs:
+            size = prompt_length + sum(lengths) if len(runs) == 1 else budget
             if used and used + size > budget:
                 yield slice(start, end)
                 start, used = end, 0
@@ -57,16 +59,22 @@ def deal(completions: Sequence[Completion], budget: int | None, hands: int) -> l
 
 
 class Pack:
-    """One row of tokens, in which each response sees its prompt and itself."""
+    """One row of tokens, in which each response sees its prompt and itself.
 
-    def __init__(self, completions: Sequence[Completion], hardware: Hardware) -> None:
+    A `stem` is the one prompt of them all, already read. The row then leaves it out, and its last state is place -1.
+    """
+
+    def __init__(self, completions: Sequence[Completion], hardware: Hardware, stem: Stem | None = None) -> None:
         self.prompts: list[Prompt] = []
         shapes, device, cursor = [], hardware.device, 0
         ids, positions, predictors = [], [], []
         for prompt, responses in _by_prompt(completions):
-            prompt_end = cursor = cursor + len(prompt.ids)
-            ids.append(prompt.ids)
-            positions.append(prompt.positions)
+            if not stem:
+                self.prompts.append(prompt)
+                ids.append(prompt.ids)
+                positions.append(prompt.positions)
+                cursor += len(prompt.ids)
+            prompt_end = cursor
             for tokens in responses:
                 fed = len(tokens) - 1  # the last token predicts nothing
                 ids.append(torch.tensor(tokens[:fed], dtype=torch.long))
@@ -74,9 +82,9 @@ class Pack:
                 positions.append(steps.expand(*prompt.positions.shape[:-1], fed))
                 predictors += [prompt_end - 1, *range(cursor, cursor + fed)]
                 cursor += fed
-            self.prompts.append(prompt)
             shapes.append((len(prompt.ids), [len(tokens) - 1 for tokens in responses if len(tokens) > 1]))
-        self.layout = Sequences(shapes, device) if hardware.has_flash_attention else Blocks(shapes, device)
+        layout = (Sequences if hardware.has_flash_attention else Blocks)(shapes, device, prompts_ask=not stem)
+        self.layout: Layout = Branches(stem, layout) if stem else layout
         self.ids, self.positions = torch.cat(ids).to(device), torch.cat(positions, -1).to(device)
         # For each response token in order: the place that predicts it, its id, and its index.
         self.predictors = torch.tensor(predictors, device=device)
@@ -87,7 +95,8 @@ class Pack:
 class Blocks:
     """A pack's attention as one SDPA call for each prompt, and one for each run of responses."""
 
-    def __init__(self, shapes: Sequence[Shape], device: torch.device) -> None:
+    def __init__(self, shapes: Sequence[Shape], device: torch.device, prompts_ask: bool) -> None:
+        """Unless `prompts_ask`, prompts have keys and values but no queries."""
         self._sizes: list[int] = []
         self._masks: list[Tensor | None] = []  # one for each block of the row; None marks a prompt
         for prompt, responses in shapes:
@@ -98,16 +107,20 @@ class Blocks:
                 own_past = (owner[:, None] == owner).tril()
                 self._sizes.append(len(owner))
                 self._masks.append(torch.cat([own_past.new_ones(len(owner), prompt), own_past], 1).to(device))
+        self._asking = [
+            size * (prompts_ask or mask is not None) for size, mask in zip(self._sizes, self._masks, strict=True)
+        ]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        blocks = (states.to(value.dtype).split(self._sizes) for states in (query, key, value))
+        blocks = (states.to(value.dtype).split(self._sizes) for states in (key, value))
         outputs = []
-        for mask, q, k, v in zip(self._masks, *blocks, strict=True):
+        for mask, q, k, v in zip(self._masks, query.to(value.dtype).split(self._asking), *blocks, strict=True):
             if mask is None:
                 prompt_k, prompt_v = k, v
             else:
                 k, v = torch.cat([prompt_k, k]), torch.cat([prompt_v, v])
-            outputs.append(attend_block(q, k, v, mask, scale))
+            if len(q):
+                outputs.append(attend_block(q, k, v, mask, scale))
         return torch.cat(outputs)
 
 
@@ -117,12 +130,12 @@ class Sequences:
     A response's keys are its prompt's and then its own, so only keys and values are repeated.
     """
 
-    def __init__(self, shapes: Sequence[Shape], device: torch.device) -> None:
+    def __init__(self, shapes: Sequence[Shape], device: torch.device, prompts_ask: bool) -> None:
         queries, keys, cursor = [], [], 0
         for length, responses in shapes:
             prompt = torch.arange(cursor, cursor := cursor + length)
-            queries += [length, *responses]
-            keys.append(prompt)
+            queries += [length] * prompts_ask + responses
+            keys += [prompt] * prompts_ask
             for count in responses:
                 keys.append(torch.cat([prompt, torch.arange(cursor, cursor := cursor + count)]))
         counts = (queries, [len(places) for places in keys])
@@ -140,23 +153,16 @@ class Sequences:
         return cast(Tensor, output)
 
 
-def attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    """Attention over [tokens, heads, D]; causal when there is no mask."""
-    q, k, v = (states.transpose(0, 1)[None] for states in (query, key, value))
-    output = scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
-    return output.squeeze(0).transpose(0, 1)
-
-
 def _by_prompt(completions: Sequence[Completion]) -> Iterator[tuple[Prompt, list[Sequence[int]]]]:
     for prompt, group in groupby(completions, lambda completion: completion.prompt):
         yield prompt, [completion.tokens for completion in group]
 
 
 def _runs(lengths: Sequence[int], limit: int) -> Iterator[list[int]]:
-    """Consecutive lengths that add up to `limit` at most; a longer one stands alone."""
+    """Consecutive lengths that add up to `limit` at most; a longer one stands alone, but for zeros."""
     run: list[int] = []
     for length in lengths:
-        if run and sum(run) + length > limit:
+        if length and any(run) and sum(run) + length > limit:
             yield run
             run = []
         run.append(length)

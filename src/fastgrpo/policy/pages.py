@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from fastgrpo.policy.attention import attend_block
 from fastgrpo.policy.hardware import Hardware
-from fastgrpo.policy.packing import attend_block
 
 PAGE = 32  # tokens
 
