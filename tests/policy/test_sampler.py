@@ -125,3 +125,16 @@ def test_the_real_smolvlm_answers_as_generate_does(load):
     expected = plain.generate(**policy.prompter.inputs(question), max_new_tokens=12)
     assert draft.samples[0].tokens == expected[0, len(draft.prompt.ids) :].tolist()
     assert policy.prompter.tokenizer.decode(policy.prompter.response_tokens("7")) == " 7<end_of_utterance>"
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_decoding_uses_every_norm_bias_and_adapter(model, load, family, lora_rank):
+    learner = Learner(load(model(family)), SftSettings(model="", data="", out="", lora_rank=lora_rank))
+    rng, policy = torch.Generator().manual_seed(0), learner.policy
+    for weight in learner.weights.values():  # many start at 0 or 1
+        weight.data += 0.1 * torch.randn(weight.shape, generator=rng)
+    drafts = draw(policy, rollouts=2, max_new_tokens=6)
+    completions = [Completion(draft.prompt, each.tokens) for draft in drafts for each in draft.samples]
+    sampled = torch.tensor([value for draft in drafts for each in draft.samples for value in each.log_probs])
+    torch.testing.assert_close(policy.log_probs(completions, policy.distribution()), sampled, atol=1e-4, rtol=0)

@@ -1,4 +1,4 @@
-"""How weights are stored: frozen ones, the reference's, and a copy arranged for decoding."""
+"""How weights are stored: frozen ones, the reference's, and a copy arranged for fast products."""
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
@@ -51,19 +51,6 @@ def refilled(model: Any, fill: Callable[[str, Tensor], Tensor]) -> Any:
     return deepcopy(model, memo)
 
 
-def decoding_copy(model: Any, hardware: Hardware) -> Any:
-    """The model with its language matrices cast and laid out once, not at every token. Stale after an update."""
-    language = [module for name, module in model.get_decoder().named_modules() if "lora_" not in name]
-    return packed_copy(model, hardware, [*language, model.get_output_embeddings()])
-
-
-def fuse_norms(decoder: Any) -> None:
-    """In place, so for a decoding copy only."""
-    norms = {name: module for name, module in decoder.named_modules() if type(module) is type(decoder.norm)}
-    for name, norm in norms.items():
-        decoder.set_submodule(name, _FusedNorm(norm))
-
-
 def packed_copy(model: Any, hardware: Hardware, modules: Iterable[nn.Module]) -> Any:
     """For the forward pass only, with the linear layers among `modules` in the form that multiplies fastest."""
     packed = {id(module): _PackedLinear(module, hardware) for module in modules if type(module) is nn.Linear}
@@ -85,17 +72,6 @@ def _shared(model: Any) -> dict[int, Any]:
     """A `deepcopy` memo under which only the modules themselves are new."""
     held = [getattr(module, name, None) for module in model.modules() for name in ("config", "quant_state")]
     return {id(item): item for item in (*model.parameters(), *model.buffers(), *held)}
-
-
-class _FusedNorm(nn.Module):
-    """The RMS norm of every packed decoder, in one kernel rather than six."""
-
-    def __init__(self, norm: Any) -> None:
-        super().__init__()
-        self.weight, self.epsilon = norm.weight, norm.variance_epsilon
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.rms_norm(x.float(), self.weight.shape, self.weight, self.epsilon)
 
 
 class _PackedLinear(nn.Module):

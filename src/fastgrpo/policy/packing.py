@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fastgrpo.policy.attention import Layout, attend_block
 from fastgrpo.policy.hardware import Hardware
@@ -14,6 +15,7 @@ from fastgrpo.policy.prompts import Prompt
 from fastgrpo.policy.stems import Branches, Stem
 
 BLOCK_TOKENS = 128  # short responses share an attention call, up to this many tokens
+QUERY_TOKENS = 256  # a longer response takes several calls, which skip most of what is masked
 Shape = tuple[int, list[int]]  # the tokens of a prompt, and of each of its responses
 
 
@@ -93,34 +95,33 @@ class Pack:
 
 
 class Blocks:
-    """A pack's attention as one SDPA call for each prompt, and one for each run of responses."""
+    """A pack's attention as one SDPA call for each prompt, and one or more for each run of responses."""
 
     def __init__(self, shapes: Sequence[Shape], device: torch.device, prompts_ask: bool) -> None:
         """Unless `prompts_ask`, prompts have keys and values but no queries."""
-        self._sizes: list[int] = []
-        self._masks: list[Tensor | None] = []  # one for each block of the row; None marks a prompt
+        self._queries: list[int] = []
+        self._keys: list[int] = []
+        self._masks: list[list[Tensor]] = []  # for each block of the row; a prompt has none
         for prompt, responses in shapes:
-            self._sizes.append(prompt)
-            self._masks.append(None)
+            self._queries.append(prompt * prompts_ask)
+            self._keys.append(prompt)
+            self._masks.append([])
             for run in _runs(responses, BLOCK_TOKENS):
-                owner = torch.repeat_interleave(torch.tensor(run))
-                own_past = (owner[:, None] == owner).tril()
-                self._sizes.append(len(owner))
-                self._masks.append(torch.cat([own_past.new_ones(len(owner), prompt), own_past], 1).to(device))
-        self._asking = [
-            size * (prompts_ask or mask is not None) for size, mask in zip(self._sizes, self._masks, strict=True)
-        ]
+                self._queries.append(sum(run))
+                self._keys.append(sum(run))
+                self._masks.append([mask.to(device) for mask in _masks(prompt, run)])
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        blocks = (states.to(value.dtype).split(self._sizes) for states in (key, value))
+        blocks = (states.to(value.dtype).split(self._keys) for states in (key, value))
         outputs = []
-        for mask, q, k, v in zip(self._masks, query.to(value.dtype).split(self._asking), *blocks, strict=True):
-            if mask is None:
+        for masks, q, k, v in zip(self._masks, query.to(value.dtype).split(self._queries), *blocks, strict=True):
+            if not masks:
                 prompt_k, prompt_v = k, v
-            else:
-                k, v = torch.cat([prompt_k, k]), torch.cat([prompt_v, v])
-            if len(q):
-                outputs.append(attend_block(q, k, v, mask, scale))
+                outputs += [attend_block(q, k, v, None, scale)] if len(q) else []
+                continue
+            k, v = torch.cat([prompt_k, k]), torch.cat([prompt_v, v])
+            for part, mask in zip(q.split(QUERY_TOKENS), masks, strict=True):
+                outputs.append(attend_block(part, k[: mask.shape[1]], v[: mask.shape[1]], mask, scale))
         return torch.cat(outputs)
 
 
@@ -151,6 +152,15 @@ class Sequences:
             query.to(value.dtype).contiguous(), key, value, *sizes, scale=scale, window_size=(-1, 0), enable_gqa=True
         )
         return cast(Tensor, output)
+
+
+def _masks(prompt: int, run: list[int]) -> Iterator[Tensor]:
+    """For each part of a run's queries, what is added to its scores with the keys up to its own last."""
+    owner = torch.repeat_interleave(torch.tensor(run))
+    for places in torch.arange(len(owner)).split(QUERY_TOKENS):
+        earlier = torch.arange(int(places[-1]) + 1)
+        sees = (owner[places, None] == owner[earlier]) & (places[:, None] >= earlier)
+        yield pad(torch.where(sees, 0.0, -torch.inf), (prompt, 0))
 
 
 def _by_prompt(completions: Sequence[Completion]) -> Iterator[tuple[Prompt, list[Sequence[int]]]]:

@@ -13,7 +13,8 @@ from torch import Tensor
 from fastgrpo.data import Question
 from fastgrpo.errors import UserError, within_memory
 from fastgrpo.policy import plain
-from fastgrpo.policy.copies import decoding_copy, frozen_copy, fuse_norms
+from fastgrpo.policy.copies import frozen_copy
+from fastgrpo.policy.decoding import decoding_copy
 from fastgrpo.policy.graphs import Replayed, can_replay
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.model import Policy, run_layers
@@ -140,8 +141,6 @@ class _Batch:
         config = policy.model.config.get_text_config()
         graphs = settings.cuda_graphs and can_replay(config, self.device)
         self.model = decoding_copy(policy.model, policy.hardware)
-        if graphs:
-            fuse_norms(self.model.get_decoder())
         self.distribution = policy.distribution(settings)
         self.prompts, self.responses = (Pool(config, policy.hardware, padded=graphs) for _ in range(2))
         self.decode = Replayed(partial(_logits, self.model)) if graphs else partial(_logits, self.model)
@@ -158,6 +157,7 @@ class _Batch:
                 break
         return arrivals
 
+    @torch.inference_mode()
     def admit(self, arrivals: Sequence[_Arrival]) -> list[Draft]:
         """Read each prompt once, and draw the first token of all its responses from that one pass."""
         prompts, spans = [each.draft.prompt for each in arrivals], [Span() for _ in arrivals]
@@ -178,6 +178,7 @@ class _Batch:
         logits = self.model.lm_head(hidden[torch.tensor(lengths).cumsum(0) - 1])
         return self._advance(slots, logits.repeat_interleave(self.settings.rollouts, 0))
 
+    @torch.inference_mode()
     def step(self) -> list[Draft]:
         slots = self.slots
         ids = torch.tensor([slot.sample.tokens[-1] for slot in slots], device=self.device)
