@@ -4,8 +4,11 @@ import hashlib
 import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from operator import call
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -26,30 +29,22 @@ class Picture:
     size: tuple[int, int]  # upright width and height
 
     @classmethod
-    def check(cls, read: Callable[[], bytes]) -> "Picture":
-        """Raises a `UserError` that finishes the sentence "The image ..."."""
-        content, too_large = read(), f"has over {MAX_IMAGE_PIXELS:,} pixels. Scale it down."
-        try:
+    def check(cls, read: Callable[[], bytes], run: Callable[[Callable[[], None]], object] = call) -> "Picture":
+        """Raises a `UserError` that finishes the sentence "The image ...". So may the slow part, which `run` gets."""
+        content = read()
+        with _explained():
             with warnings.catch_warnings(action="ignore"):
                 image = _decoder(content)
             width, height = image.size
             if width * height > MAX_IMAGE_PIXELS:
-                raise UserError(too_large)
+                raise Image.DecompressionBombError
             if image.format == "PNG" and b"eXIf" not in content and b"rientation" not in content:
                 image.verify()  # its checksums find damage far faster than decoding does
             else:
                 if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
                     width, height = height, width
                 image.draft(None, (1, 1))
-                image.load()
-        except UserError:
-            raise
-        except Image.DecompressionBombError:
-            raise UserError(too_large) from None
-        except UnidentifiedImageError:
-            raise UserError(f"is not in a known format. Save it as one of {', '.join(FORMATS)}.") from None
-        except (OSError, SyntaxError, ValueError, EOFError, IndexError) as error:
-            raise UserError(f"is damaged ({error}). Replace it.") from None
+                run(partial(_decode, image))
         return cls(read, hashlib.sha256(content).hexdigest()[:32], (width, height))
 
     def extension(self) -> str:
@@ -76,3 +71,22 @@ def shrunk(image: Image.Image, max_pixels: int | None) -> Image.Image:
 
 def _decoder(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=FORMATS)
+
+
+def _decode(image: Image.Image) -> None:
+    with _explained():
+        image.load()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Image.DecompressionBombError:
+        raise UserError(f"has over {MAX_IMAGE_PIXELS:,} pixels. Scale it down.") from None
+    except UnidentifiedImageError:
+        raise UserError(f"is not in a known format. Save it as one of {', '.join(FORMATS)}.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, IndexError) as error:
+        raise UserError(f"is damaged ({error}). Replace it.") from None

@@ -21,12 +21,14 @@ from fastgrpo.errors import UserError
 from fastgrpo.folders import cache_folder
 
 TOO_HEAVY = f"is over {MAX_IMAGE_BYTES // 2**20} MB. Scale it down."
+Run = Callable[[str, Callable[[], None]], None]  # given an image's label, and the slow part of its check
 
 
 class PictureFinder:
     """For one source of rows. Paths are relative to its `folder`."""
 
-    def __init__(self, folder: Path, video_frames: int) -> None:
+    def __init__(self, folder: Path, video_frames: int, run: Run = lambda _, decode: decode()) -> None:
+        self._run = run
         self._folder, self._video_frames = folder.absolute(), video_frames
         # Published sets keep their images beside the file, under images/, one folder up, or zipped.
         self._roots = [
@@ -49,10 +51,11 @@ class PictureFinder:
             value.save(encoded := io.BytesIO(), "TIFF" if value.mode == "CMYK" else "PNG", exif=value.getexif())
             value = encoded.getvalue()
         named = _is_name(value)
+        label = f"the image '{value!s:.200}'" if named else "an embedded image"
+        check = partial(Picture.check, run=partial(self._run, label))
         try:
-            return self._named(str(value).strip()) if named else Picture.check(self._spooled(value))
+            return self._named(str(value).strip(), check) if named else check(self._spooled(value))
         except UserError as error:
-            label = f"the image '{value!s:.200}'" if named else "an embedded image"
             raise UserError(f"{label} {error}") from None
 
     def find_video(self, value: Any) -> Video:
@@ -69,10 +72,10 @@ class PictureFinder:
             label = f"the video '{value!s:.200}'" if _is_name(value) else "an embedded video"
             raise UserError(f"{label} {error}") from None
 
-    def _named(self, name: str) -> Picture:
+    def _named(self, name: str, check: Callable[[Callable[[], bytes]], Picture]) -> Picture:
         if name not in self._by_name:
             try:
-                self._by_name[name] = Picture.check(self._reader(name))
+                self._by_name[name] = check(self._reader(name))
             except OSError as error:
                 raise UserError(f"cannot be read: {error.strerror}.") from None
         return self._by_name[name]

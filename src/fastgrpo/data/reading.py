@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+import math
 import re
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -21,6 +25,9 @@ from fastgrpo.settings import DataSettings
 
 T = TypeVar("T")
 Rewrite = Callable[[Mapping[str, Any], str], Mapping[str, Any]]  # a row's cells and its source, to other cells
+PATIENCE = 1.0  # seconds spent looking for more mistakes after the first
+ALWAYS_READ = 100  # rows of a source, however long they take
+DECODING = 8  # images at once, while later rows are read
 
 
 def read_questions(settings: DataSettings, rewrite: Rewrite | None = None) -> list[Question]:
@@ -60,6 +67,9 @@ class _Reader:
     def __init__(self, settings: DataSettings, rewrite: Rewrite | None = None) -> None:
         self.columns, self.rewrite, self.video_frames = Columns(settings.columns), rewrite, settings.video_frames
         self.problems: list[str] = []
+        self._deadline, self._origin = math.inf, ""
+        self._decoders = ThreadPoolExecutor(DECODING)
+        self._decoding: deque[tuple[str, Future[None]]] = deque()
 
     def questions(self, source: Any, limit: int | None) -> Iterator[Question]:
         built_in = isinstance(source, str) and source.startswith("builtin:")
@@ -68,9 +78,10 @@ class _Reader:
     def read(self, source: Any, limit: int | None, convert: Callable[[Row, int, str, PictureFinder], T]) -> Iterator[T]:
         count, known = 0, len(self.problems)
         for table in tables(source, self.columns):
-            finder = PictureFinder(table.folder, self.video_frames)
+            finder = PictureFinder(table.folder, self.video_frames, self._decode)
             for place, cells in track(islice(self._rows(table), limit and limit - count), "checking rows"):
                 count, origin = count + 1, f"{table.name}, {place}"
+                self._origin = origin
                 try:
                     if isinstance(cells, UserError):
                         raise cells
@@ -81,14 +92,38 @@ class _Reader:
                         finder,
                     )
                 except UserError as error:
-                    self.problems.append(f"{origin}: {error}")
+                    self._settle()
+                    self._note(f"{origin}: {error}")
                 if len(self.problems) > SHOWN:
+                    return
+                if count >= ALWAYS_READ and time.monotonic() > self._deadline:
+                    self._settle()
+                    self.problems.append(f"{origin}: later rows have not been checked yet.")
                     return
         if not count and len(self.problems) == known:
             self.problems.append(f"{source!s:.200} has no rows.")
 
     def finish(self) -> None:
+        self._settle()
+        self._decoders.shutdown()
         raise_all([f"--columns names '{name}', which no row has." for name in self.columns.unmatched] + self.problems)
+
+    def _decode(self, label: str, decode: Callable[[], None]) -> None:
+        self._settle(leave=DECODING - 1)
+        self._decoding.append((f"{self._origin}: {label}", self._decoders.submit(decode)))
+
+    def _settle(self, leave: int = 0) -> None:
+        """Wait for images in the order of their rows."""
+        while len(self._decoding) > leave:
+            subject, outcome = self._decoding.popleft()
+            try:
+                outcome.result()
+            except UserError as error:
+                self._note(f"{subject} {error}")
+
+    def _note(self, problem: str) -> None:
+        self.problems.append(problem)
+        self._deadline = min(self._deadline, time.monotonic() + PATIENCE)
 
     def _rows(self, table: Table) -> Rows:
         """As far as the file can be read."""
