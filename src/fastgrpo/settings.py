@@ -238,7 +238,7 @@ class TuningSettings(RunSettings):
     train_vision: bool = setting(False, "train the vision encoder and its connector too")
     gradient_checkpointing: bool = setting(False, "recompute activations to save memory")
     micro_batch_tokens: int | None = setting(
-        None, "tokens in one backward pass; by default 1024 on a CPU and 4096 on a GPU", ge=1
+        None, "tokens in one backward pass; by default 768 on a CPU and 4096 on a GPU", ge=1
     )
     save_every: int = setting(10, "steps between checkpoints", ge=1)
     dry_run: bool = setting(False, "print the resolved settings and the memory needed, and read no weights")

@@ -52,7 +52,7 @@ class Hardware:
 
     @property
     def micro_batch_tokens(self) -> int:
-        return 1024 if self.on_cpu else 4096
+        return 768 if self.on_cpu else 4096
 
     @property
     def cache_dtype(self) -> torch.dtype:

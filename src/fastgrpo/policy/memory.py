@@ -10,7 +10,7 @@ from fastgrpo.policy.copies import language_weights, matrices
 from fastgrpo.policy.families import can_pack
 from fastgrpo.policy.graphs import can_replay
 from fastgrpo.policy.hardware import Hardware
-from fastgrpo.policy.head import CHUNK_LOGITS, DEFAULT_CHUNK_LOGITS
+from fastgrpo.policy.head import CHUNK_LOGITS, DEFAULT_CHUNK_LOGITS, KEPT_LOGITS
 from fastgrpo.settings import TrainSettings, TuningSettings
 
 RUNTIME = 1e9  # bytes that the libraries take before any model
@@ -107,6 +107,8 @@ def _activations(model: Any, settings: TuningSettings, hardware: Hardware, work:
         total += _layers(
             model.get_encoder("image"), work.patches * max(tokens // (work.prompt + work.response), 1), size, settings
         )
+    if hardware.on_cpu and can_pack(model.config):
+        return float(total + 4 * min(tokens * text.vocab_size, KEPT_LOGITS))
     # The gradients of the head and of the embeddings are made whole before they are added.
     return float(total + 8 * model.get_output_embeddings().weight.numel() * (not settings.lora_rank))
 
