@@ -50,8 +50,12 @@ class SmolVLM(Family):
         return int((across**2 + 1) * (processor.image_seq_len + 4))
 
     def features(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
-        output = base.get_image_features(inputs["pixel_values"], inputs.get("pixel_attention_mask"))
-        return torch.cat(output.pooler_output)[None]
+        pixels, masks = inputs["pixel_values"], inputs.get("pixel_attention_mask")
+        outputs = [
+            base.get_image_features(pixels[:, tiles], None if masks is None else masks[:, tiles]).pooler_output
+            for tiles in _at_once(pixels[0])
+        ]
+        return torch.cat([tile for output in outputs for tile in output])[None]
 
 
 class QwenVL(Family):
@@ -87,8 +91,9 @@ class InternVL(Family):
         return int((images.max_patches + 1) * processor.image_seq_length + 4)
 
     def features(self, base: Any, inputs: Mapping[str, Tensor]) -> Tensor:
-        tiles: Tensor = base.get_image_features(inputs["pixel_values"]).pooler_output
-        return tiles.flatten(0, 1)[None]
+        pixels = inputs["pixel_values"]
+        outputs = [base.get_image_features(pixels[tiles]).pooler_output for tiles in _at_once(pixels)]
+        return torch.cat(outputs).flatten(0, 1)[None]
 
     def encoder_output(self, features: Tensor) -> object:
         return SimpleNamespace(pooler_output=features)
@@ -110,6 +115,11 @@ class LlavaOneVision(Family):
             inputs["pixel_values"], inputs["image_sizes"], batch_num_images=inputs["batch_num_images"]
         )
         return torch.cat(output.pooler_output)[None]
+
+
+def _at_once(tiles: Tensor) -> list[slice]:
+    """A CPU encodes tiles faster one by one, since their activations then stay in its cache."""
+    return [slice(n, n + 1) for n in range(len(tiles))] if tiles.is_cpu else [slice(None)]
 
 
 FAMILIES: dict[str, Family] = {
