@@ -35,4 +35,4 @@ gpu-check: install
 	$(BIN)/pytest tests/policy/test_devices.py
 	$(BIN)/python benchmarks/shapes.py $(SHAPE) runs/random-$(SHAPE)
 	$(BIN)/python benchmarks/step.py --model runs/random-$(SHAPE) --complexity texture \
-		--tokens 256 --steps 3 --warm-up 1 --trl-batch 8 16 --save 0
+		--cases 256 --steps 3 --warm-up 1 --trl-batch 8 16 --trl-cache dynamic static --save 0

@@ -59,6 +59,11 @@ def test_four_bit_weights_train_and_export_as_they_were_trained(options, load, e
     assert (scores(load(options["model"])) - trained).abs().mean() > 0.05
 
 
+def test_four_bit_layers_with_biases_train_in_bf16(options, model):
+    fastgrpo.train(**options | LEARNS | {"model": model("qwen2_5_vl"), "four_bit": True, "precision": "bf16"})
+    assert all(step["sampler_gap"] < 0.05 for step in tiny.lines(options["out"] / "metrics.jsonl"))
+
+
 def test_a_dry_run_prints_a_recipe_and_reads_no_weights(tmp_path, capsys):
     folder = tiny.build("qwen2_5_vl", tmp_path / "model")
     (tmp_path / "model/model.safetensors").unlink()

@@ -69,5 +69,7 @@ def _product(linear: Any, dtype: torch.dtype) -> Operation:
         return linear.forward  # type: ignore[no-any-return]
     # Not merged, since bf16 would round a young adapter away.
     down, up = (each[adapters.NAME].weight.detach().to(dtype).T for each in (linear.lora_A, linear.lora_B))
-    base, scale = linear.base_layer.forward, linear.scaling[adapters.NAME]
-    return lambda x: base(x).addmm_(x @ down, up, alpha=scale)
+    base, scale = linear.base_layer, linear.scaling[adapters.NAME]
+    if isinstance(base.bias, nn.Parameter):  # a 4-bit layer would cast the live model's own, in inference mode
+        base.bias = nn.Parameter(base.bias.to(dtype), requires_grad=False)
+    return lambda x: base.forward(x).addmm_(x @ down, up, alpha=scale)

@@ -87,7 +87,7 @@ def _keys_and_values(model: Any, settings: TrainSettings, hardware: Hardware, wo
     token = 2 * text.num_hidden_layers * text.num_key_value_heads * width * hardware.cache_dtype.itemsize
     room = max((settings.sample_batch or hardware.sample_batch) // settings.rollouts, 1)
     groups = min(-(-settings.questions // devices), room if can_pack(model.config) else 1)
-    # Growing a pool copies it, and one that is padded for CUDA graphs doubles.
+    # The allocator holds on to what a pool outgrows, and one that is padded for CUDA graphs doubles.
     copies = 3 if settings.cuda_graphs and can_pack(model.config) and can_replay(text, hardware.device) else 2
     held = copies * groups * (work.prompt + settings.rollouts * work.response) * token
     return float(held + 16 * groups * settings.rollouts * text.vocab_size)

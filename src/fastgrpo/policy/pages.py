@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from fastgrpo.policy.attention import attend_block
 from fastgrpo.policy.hardware import Hardware
@@ -32,8 +32,10 @@ class Pool:
         self.round = (lambda count: 1 << (count - 1).bit_length()) if padded else int
         self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
         width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        shape = (config.num_hidden_layers, 2, 0, self.kv_heads, PAGE, width)
-        self.store = torch.zeros(shape, dtype=hardware.cache_dtype, device=hardware.device)
+        self.dtype, self.device = hardware.cache_dtype, hardware.device
+        # One a layer, so that growing never holds two whole pools.
+        empty = torch.zeros(2, 0, self.kv_heads, PAGE, width, dtype=self.dtype, device=self.device)
+        self.stores = [empty] * config.num_hidden_layers
         self.owners: list[Span] = []
 
     def extend(self, spans: Sequence[Span], counts: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -46,26 +48,30 @@ class Pool:
                     self.owners.append(span)
                 places.append((span.pages[-1], index % PAGE))
             span.length += tokens
-        layers, pair, capacity, *page = self.store.shape
-        if len(self.owners) > capacity:
-            larger = self.store.new_zeros(layers, pair, self.round(max(len(self.owners), capacity * 3 // 2)), *page)
-            larger[:, :, :capacity] = self.store
-            self.store = larger
-        pages, offsets = torch.tensor(places, device=self.store.device).T
+        if len(self.owners) > (capacity := self.stores[0].shape[1]):
+            more = self.round(max(len(self.owners), capacity * 3 // 2)) - capacity
+            for layer, store in enumerate(self.stores):
+                self.stores[layer] = pad(store, (0, 0, 0, 0, 0, 0, 0, more))
+        pages, offsets = torch.tensor(places, device=self.device).T
         return pages, offsets
 
     def write(self, layer: int, places: tuple[Tensor, Tensor], key: Tensor, value: Tensor) -> None:
         pages, offsets = places
-        for store, states in zip(self.store[layer], (key, value), strict=True):
+        for store, states in zip(self.stores[layer], (key, value), strict=True):
             store[pages, :, offsets] = states.to(store.dtype)
 
     def release(self, span: Span) -> None:
-        for page in sorted(span.pages, reverse=True):
-            moved, last = self.owners.pop(), len(self.owners)
-            if page != last:
-                self.store[:, :, page] = self.store[:, :, last]
-                moved.pages[moved.pages.index(last)] = page
-                self.owners[page] = moved
+        """Move the last pages into the holes that this leaves."""
+        left = len(self.owners) - len(span.pages)
+        holes = [page for page in span.pages if page < left]
+        moved = [page for page in range(left, len(self.owners)) if self.owners[page] is not span]
+        for hole, page in zip(holes, moved, strict=True):
+            owner = self.owners[hole] = self.owners[page]
+            owner.pages[owner.pages.index(page)] = hole
+        del self.owners[left:]
+        targets, sources = torch.tensor([holes, moved], dtype=torch.long, device=self.device)
+        for store in self.stores:
+            store[:, targets] = store[:, sources]
 
 
 class Prefill:
@@ -97,13 +103,13 @@ class Decode:
         self._reads = (shared, own)
         table = torch.cat([shared.table, own.table], 2)[self.rows].flatten(0, 1)
         self._table, self._absent = table.clamp(min=0), table < 0
-        self.stores = (prompts.store, responses.store)
+        self.stores = (*prompts.stores, *responses.stores)
         # All that tells this step from another of the same shapes.
         self.indices = (*self._places, self._table, self._absent, shared.queries, shared.mask, own.queries, own.mask)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._responses.write(layer, self._places, key, value)
-        query = query.to(self._responses.store.dtype)
+        query = query.to(self._responses.dtype)
         outputs, normalisers = zip(*(read.attend(layer, query, scale) for read in self._reads), strict=True)
         weights = torch.cat(normalisers)[self._table].masked_fill_(self._absent, -torch.inf).softmax(-1)
         merged = embedding_bag(self._table, torch.cat(outputs), mode="sum", per_sample_weights=weights.to(query.dtype))
@@ -131,15 +137,15 @@ class _Read:
         table = np.where(page_of < 0, -1, first_row + row).reshape(len(spans), pool.heads, -1)
         mask = np.where(np.arange(PAGE) < filled[:, None, None], 0, -np.inf).repeat(pool.kv_heads, 0)
 
-        device = pool.store.device
+        device = pool.device
         self.rows = pages * seats * pool.heads
         self.table = torch.from_numpy(table).to(device)  # [B, heads, most pages]: its rows, then -1
         self.queries = torch.from_numpy(reader * pool.kv_heads + kv_head).to(device)  # [pages, kv heads, seats]
-        self.mask = torch.from_numpy(mask).to(pool.store)
-        self._store, self._per_kv = pool.store[:, :, :pages].flatten(2, 3), per_kv
+        self.mask = torch.from_numpy(mask).to(device, pool.dtype)
+        self._stores, self._pages, self._per_kv = pool.stores, pages, per_kv
 
     def attend(self, layer: int, query: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        keys, values = self._store[layer]
+        keys, values = self._stores[layer][:, : self._pages].flatten(1, 2)
         width = query.shape[-1]
         queries = query.reshape(-1, self._per_kv * width).index_select(0, self.queries.flatten())
         scores = torch.baddbmm(self.mask, queries.view(len(keys), -1, width), keys.mT, alpha=scale).float()
