@@ -62,7 +62,7 @@ def test_the_batch_refills_and_each_prompt_is_read_once(tmp_path, load):
     assert sum(steps) == sum(len(each) - 1 for each in tokens(drafts))  # no ended response is fed again
     in_waves = sum(max(map(len, tokens(drafts[n : n + 2]))) - 1 for n in range(0, 9, 2))
     assert len(steps) < in_waves
-    assert sum(images) == 4  # each tile once, though each question came three times
+    assert images == [1, 1, 1, 1]  # each tile once, though each question came three times
 
 
 def test_placeholders_are_never_sampled_however_likely(tmp_path, load):
