@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from fastgrpo.policy.hardware import Hardware
 from fastgrpo.settings import TuningSettings
@@ -35,7 +35,9 @@ def quantise(model: Any, hardware: Hardware) -> None:
         plain = layer.base_layer
         small = Linear4bit(*plain.weight.shape[::-1], False, hardware.dtype, quant_type="nf4", device="meta")
         small.weight = Params4bit(plain.weight.data, False, quant_type="nf4", module=small).to(hardware.device)
-        small.bias = plain.bias
+        if plain.bias is not None:  # as its own bias, the layer would round it for good
+            small.exact_bias = plain.bias
+            small.register_forward_hook(lambda module, _, output: (output + module.exact_bias).to(output.dtype))
         small.support_avx512bf16_for_cpu = False  # it would rearrange the weight into a form with no backward pass
         layer.base_layer = small.eval()
 
@@ -55,6 +57,25 @@ def switched_off(model: Any) -> Iterator[None]:
             layer.enable_adapters(True)
 
 
+def freeze(model: nn.Module, dtype: torch.dtype) -> None:
+    """Replace peft's layers by ones that only run forward, in fewer operations."""
+    for name, layer in _layers(model).items():
+        model.set_submodule(name, _Frozen(layer, dtype))
+
+
+class _Frozen(nn.Module):
+    """Not merged, since bf16 would round a young adapter away."""
+
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.base, self.scale = layer.base_layer, layer.scaling[NAME]
+        self.down, self.up = (each[NAME].weight.detach().to(dtype).T for each in (layer.lora_A, layer.lora_B))
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.base(x)
+        return output.addmm_(x @ self.down, self.up, alpha=self.scale)
+
+
 @torch.no_grad()
 def merge(model: Any, dtype: torch.dtype) -> None:
     """Fold the adapters into plain matrices. No tensor is changed in place, so `model` may share its weights."""
@@ -68,7 +89,7 @@ def merge(model: Any, dtype: torch.dtype) -> None:
         delta = layer.get_delta_weight(NAME)
         plain = nn.Linear(base.in_features, base.out_features, bias=False, device="meta")
         plain.weight = nn.Parameter((weight.to(delta) + delta).to(dtype), requires_grad=False)
-        plain.bias = base.bias
+        plain.bias = getattr(base, "exact_bias", base.bias)
         model.set_submodule(name, plain)
     vars(model).pop("peft_config", None)
 

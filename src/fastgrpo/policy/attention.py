@@ -1,12 +1,9 @@
-"""The one attention function. A layout, passed in the forward keywords, says who attends to whom."""
+"""Attention. A layout, passed in the forward keywords, says who attends to whom."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
-
-NAME = "fastgrpo"
 
 
 class Layout(Protocol):
@@ -21,13 +18,3 @@ def attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None,
         k, v = (states.expand(-1, q.shape[1], -1, -1) for states in (k, v))
     output = scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
     return output.permute(2, 0, 1, 3).flatten(1, 2)
-
-
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, layout: Layout, scaling: float, **_: Any
-) -> tuple[Tensor, None]:
-    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
-    return layout.attend(module.layer_idx, query, key, value, scaling)[None], None
-
-
-AttentionInterface.register(NAME, _attention)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fastgrpo.policy import adapters
 from fastgrpo.policy.hardware import Hardware
 
 
@@ -55,6 +56,14 @@ def packed_copy(model: Any, hardware: Hardware, modules: Iterable[nn.Module]) ->
     """For the forward pass only, with the linear layers among `modules` in the form that multiplies fastest."""
     packed = {id(module): _PackedLinear(module, hardware) for module in modules if type(module) is nn.Linear}
     return deepcopy(model, _shared(model) | packed)
+
+
+def decoding_copy(model: Any, hardware: Hardware) -> Any:
+    """With its language matrices cast and laid out once, not at every token. Stale after an update."""
+    language = [module for name, module in model.get_decoder().named_modules() if "lora_" not in name]
+    copy = packed_copy(model, hardware, [*language, model.get_output_embeddings()])
+    adapters.freeze(copy.get_decoder(), hardware.dtype)
+    return copy
 
 
 def language_weights(model: Any) -> set[Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# Language models whose every layer is that of `decoding.py`, followed by a plain linear head.
+# Language models whose every layer is that of `layer.py`, followed by a plain linear head.
 PACKED_DECODERS = {"llama", "qwen2", "qwen3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text"}
 
 

@@ -25,7 +25,7 @@ class Replayed:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._stores: list[int] = []
-        self._graphs: LRUCache[object, tuple[list[Tensor], Callable[[], Tensor]]] = LRUCache(KEPT)
+        self._graphs: LRUCache[object, tuple[list[Tensor], Decode, Callable[[], Tensor]]] = LRUCache(KEPT)
 
     def __call__(self, ids: Tensor, positions: Tensor, layout: Decode) -> Tensor:
         if (stores := [store.data_ptr() for store in layout.stores]) != self._stores:  # a pool has grown
@@ -33,8 +33,9 @@ class Replayed:
             self._stores = stores
         inputs = [ids, positions, *layout.indices]
         if (shapes := tuple(tensor.shape for tensor in inputs)) not in self._graphs:
-            self._graphs[shapes] = inputs, record(lambda: self._step(ids, positions, layout))
-        recorded, replay = self._graphs[shapes]
+            # The layout is kept since the recording writes to its buffers.
+            self._graphs[shapes] = inputs, layout, record(lambda: self._step(ids, positions, layout))
+        recorded, _, replay = self._graphs[shapes]
         for old, new in zip(recorded, inputs, strict=True):
             old.copy_(new)
         return replay()

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastgrpo.policy.operations import add_product, weight_gradient
+
 CHUNK_LOGITS = {"cpu": 2**21}  # fits a CPU's cache
 DEFAULT_CHUNK_LOGITS = 2**26
 KEPT_LOGITS = 2**26  # up to this many wait for the backward pass; more are computed again
@@ -79,16 +81,14 @@ class _ChunkedHead(torch.autograd.Function):
         scale = -upstream[:, None] / ctx.distribution.temperature
         scaled_hidden = (hidden * scale).to(hidden.dtype)
         hidden_grad = torch.zeros_like(hidden, dtype=torch.float32)
-        # Where the weight has a gradient already, adding to that spares a temporary of the head's size.
-        fresh = torch.zeros_like(weight) if ctx.needs_input_grad[1] and weight.grad is None else None
-        weight_grad = weight.grad if fresh is None else fresh
+        weight_grad, fresh = weight_gradient(weight) if ctx.needs_input_grad[1] else (None, None)
         slices, ctx.kept = ctx.kept or _slices(hidden, weight, targets, offsets, ctx.distribution), None
         for ids, rows, logits, columns, inside in slices:
             softmax = logits.sub_(normaliser[:, None]).exp_()
             error = softmax.scatter_add_(1, columns, -inside[:, None].float()).to(hidden.dtype)
-            hidden_grad += error @ rows
+            add_product(hidden_grad, error, rows)
             if weight_grad is not None:
-                weight_grad[ids] += error.T @ scaled_hidden
+                add_product(weight_grad[ids], error.T, scaled_hidden)
         return (hidden_grad * scale).to(hidden.dtype), fresh, None, None, None
 
 

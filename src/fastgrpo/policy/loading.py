@@ -18,10 +18,10 @@ from fastgrpo.data import Question
 from fastgrpo.errors import UserError, within_memory
 from fastgrpo.folders import NOTES, replacing
 from fastgrpo.hub import reading_model
-from fastgrpo.policy import attention
 from fastgrpo.policy.copies import place
 from fastgrpo.policy.families import can_pack
 from fastgrpo.policy.hardware import Hardware
+from fastgrpo.policy.layer import use_layouts
 from fastgrpo.policy.model import Policy, feature_cache
 from fastgrpo.policy.prompts import Prompter, tokenizer_of
 from fastgrpo.progress import log
@@ -62,7 +62,7 @@ def load_policy(settings: ModelSettings, questions: Sequence[Question] = ()) -> 
     model.requires_grad_(False).eval()
     log.info(f"Loaded {settings.model} ({model.num_parameters() / 1e6:,.1f}M parameters) on {hardware}")
     if can_pack(model.config):
-        model.set_attn_implementation({"text_config": attention.NAME} if prompter.sees else attention.NAME)
+        use_layouts(model, hardware.dtype)
     else:
         log.info(f"This '{model.config.model_type}' model takes the plain layout, which is several times slower")
     if not tuned:

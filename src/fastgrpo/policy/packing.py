@@ -14,8 +14,7 @@ from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.prompts import Prompt
 from fastgrpo.policy.stems import Branches, Stem
 
-BLOCK_TOKENS = 128  # short responses share an attention call, up to this many tokens
-QUERY_TOKENS = 256  # a longer response takes several calls, which skip most of what is masked
+BLOCK_TOKENS = 128  # short responses share an attention call; a long one takes several, to skip what is masked
 Shape = tuple[int, list[int]]  # the tokens of a prompt, and of each of its responses
 
 
@@ -120,7 +119,7 @@ class Blocks:
                 outputs += [attend_block(q, k, v, None, scale)] if len(q) else []
                 continue
             k, v = torch.cat([prompt_k, k]), torch.cat([prompt_v, v])
-            for part, mask in zip(q.split(QUERY_TOKENS), masks, strict=True):
+            for part, mask in zip(q.split(BLOCK_TOKENS), masks, strict=True):
                 outputs.append(attend_block(part, k[: mask.shape[1]], v[: mask.shape[1]], mask, scale))
         return torch.cat(outputs)
 
@@ -157,7 +156,7 @@ class Sequences:
 def _masks(prompt: int, run: list[int]) -> Iterator[Tensor]:
     """For each part of a run's queries, what is added to its scores with the keys up to its own last."""
     owner = torch.repeat_interleave(torch.tensor(run))
-    for places in torch.arange(len(owner)).split(QUERY_TOKENS):
+    for places in torch.arange(len(owner)).split(BLOCK_TOKENS):
         earlier = torch.arange(int(places[-1]) + 1)
         sees = (owner[places, None] == owner[earlier]) & (places[:, None] >= earlier)
         yield pad(torch.where(sees, 0.0, -torch.inf), (prompt, 0))

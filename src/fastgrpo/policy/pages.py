@@ -31,15 +31,17 @@ class Pool:
         """A `padded` pool is read in sizes that are powers of two, so that the shapes of a step repeat."""
         self.round = (lambda count: 1 << (count - 1).bit_length()) if padded else int
         self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
-        width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
+        self.width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
         self.dtype, self.device = hardware.cache_dtype, hardware.device
-        # One a layer, so that growing never holds two whole pools.
-        empty = torch.zeros(2, 0, self.kv_heads, PAGE, width, dtype=self.dtype, device=self.device)
-        self.stores = [empty] * config.num_hidden_layers
+        # Each layer's keys and then its values, as [page and kv head, PAGE, D]. Growing never holds two whole pools.
+        self.stores = [self.empty(0, PAGE, self.width)] * (2 * config.num_hidden_layers)
         self.owners: list[Span] = []
 
-    def extend(self, spans: Sequence[Span], counts: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """Make room for more tokens in each span. Returns the page and the place of each new token."""
+    def empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
+
+    def extend(self, spans: Sequence[Span], counts: Sequence[int]) -> Tensor:
+        """Make room for more tokens in each span. Returns the [new tokens, kv heads] places to `write` them."""
         places = []
         for span, tokens in zip(spans, counts, strict=True):
             for index in range(span.length, span.length + tokens):
@@ -48,17 +50,16 @@ class Pool:
                     self.owners.append(span)
                 places.append((span.pages[-1], index % PAGE))
             span.length += tokens
-        if len(self.owners) > (capacity := self.stores[0].shape[1]):
+        if len(self.owners) > (capacity := len(self.stores[0]) // self.kv_heads):
             more = self.round(max(len(self.owners), capacity * 3 // 2)) - capacity
-            for layer, store in enumerate(self.stores):
-                self.stores[layer] = pad(store, (0, 0, 0, 0, 0, 0, 0, more))
-        pages, offsets = torch.tensor(places, device=self.device).T
-        return pages, offsets
+            for index, store in enumerate(self.stores):
+                self.stores[index] = pad(store, (0, 0, 0, 0, 0, more * self.kv_heads))
+        pages, offsets = np.array(places).T[..., None]
+        return torch.from_numpy((pages * self.kv_heads + np.arange(self.kv_heads)) * PAGE + offsets).to(self.device)
 
-    def write(self, layer: int, places: tuple[Tensor, Tensor], key: Tensor, value: Tensor) -> None:
-        pages, offsets = places
-        for store, states in zip(self.stores[layer], (key, value), strict=True):
-            store[pages, :, offsets] = states.to(store.dtype)
+    def write(self, layer: int, places: Tensor, key: Tensor, value: Tensor) -> None:
+        for index, states in enumerate((key, value), 2 * layer):
+            self.stores[index].view(-1, self.width).index_put_((places,), states.to(self.dtype))
 
     def release(self, span: Span) -> None:
         """Move the last pages into the holes that this leaves."""
@@ -69,9 +70,11 @@ class Pool:
             owner = self.owners[hole] = self.owners[page]
             owner.pages[owner.pages.index(page)] = hole
         del self.owners[left:]
-        targets, sources = torch.tensor([holes, moved], dtype=torch.long, device=self.device)
-        for store in self.stores:
-            store[:, targets] = store[:, sources]
+        if holes:
+            targets, sources = torch.tensor([holes, moved], device=self.device)
+            for store in self.stores:
+                pages = store.unflatten(0, (-1, self.kv_heads))
+                pages[targets] = pages[sources]
 
 
 class Prefill:
@@ -89,35 +92,50 @@ class Prefill:
 class Decode:
     """One new token for each of B responses.
 
-    Each page is attended to on its own, a prompt's by its whole group at once. A token's results
-    are then merged, weighted by each page's log-sum-exp.
+    Each page is multiplied on its own, a prompt's by its whole group at once. Between the two
+    products, a token's scores from all its pages are gathered for one softmax.
     """
 
     def __init__(self, prompts: Pool, prompt_of: Sequence[Span], responses: Pool, spans: Sequence[Span]) -> None:
-        pages, offsets = responses.extend(spans, [1] * len(spans))
+        places, device = responses.extend(spans, [1] * len(spans)), responses.device
         # The token in each row. Padding repeats the last, which writes the same keys to the same place.
-        self.rows = torch.arange(responses.round(len(spans)), device=pages.device).clamp(max=len(spans) - 1)
-        self._responses, self._places = responses, (pages[self.rows], offsets[self.rows])
-        shared = _Read(prompts, prompt_of, first_row=0)
-        own = _Read(responses, spans, first_row=shared.rows)
-        self._reads = (shared, own)
-        table = torch.cat([shared.table, own.table], 2)[self.rows].flatten(0, 1)
-        self._table, self._absent = table.clamp(min=0), table < 0
+        self.rows = torch.arange(responses.round(len(spans)), device=device).clamp(max=len(spans) - 1)
+        self._responses, self._places = responses, places[self.rows]
+        shared = _Read(prompts, prompt_of, first_row=1)
+        own = _Read(responses, spans, first_row=shared.rows.stop)
+        table = torch.cat([shared.table, own.table], 2)[self.rows]
+        self._table, entries = table.flatten(), torch.arange(table.numel(), device=device)
+        self._starts = entries[:: table.shape[2]].contiguous()
+        self._inverse = table.new_zeros(own.rows.stop).index_put_((self._table,), entries)
+        self._readers = torch.cat([shared.readers, own.readers])
+
+        # Every layer fills the same buffers, since making their views anew takes a CPU as long as the products.
+        self._queries, self._outputs = responses.empty(2, own.rows.stop, responses.width)
+        self._scores, self._weights = responses.empty(2, own.rows.stop, PAGE)
+        self._scores[0], self._outputs[0] = -torch.inf, 0  # row 0 stands for the pages that a token lacks
+        self._read_queries = self._queries[1:].view(len(self._readers), -1)
+        self._products = [
+            (read, *map(read.part, (self._queries, self._scores, self._weights, self._outputs))) for read in (shared, own)
+        ]
         self.stores = (*prompts.stores, *responses.stores)
         # All that tells this step from another of the same shapes.
-        self.indices = (*self._places, self._table, self._absent, shared.queries, shared.mask, own.queries, own.mask)
+        self.indices = (self._places, self._table, self._starts, self._inverse, self._readers, shared.mask, own.mask)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._responses.write(layer, self._places, key, value)
-        query = query.to(self._responses.dtype)
-        outputs, normalisers = zip(*(read.attend(layer, query, scale) for read in self._reads), strict=True)
-        weights = torch.cat(normalisers)[self._table].masked_fill_(self._absent, -torch.inf).softmax(-1)
-        merged = embedding_bag(self._table, torch.cat(outputs), mode="sum", per_sample_weights=weights.to(query.dtype))
-        return merged.view_as(query)
+        by_kv_head = query.to(self._responses.dtype).reshape(self._places.numel(), -1)
+        torch.index_select(by_kv_head, 0, self._readers, out=self._read_queries)
+        for read, queries, scores, _, _ in self._products:
+            torch.baddbmm(read.mask, queries, read.stored(2 * layer).mT, alpha=scale, out=scores)
+        gathered = self._scores.index_select(0, self._table).view(len(self._starts), -1)
+        torch.index_select(gathered.softmax(-1).view(-1, PAGE), 0, self._inverse, out=self._weights)
+        for read, _, _, weights, outputs in self._products:
+            torch.bmm(weights, read.stored(2 * layer + 1), out=outputs)
+        return embedding_bag(self._table, self._outputs, self._starts, mode="sum").view_as(query)
 
 
 class _Read:
-    """Which tokens read which pages of a pool. Results have rows [page, kv head, seat, head in its set]."""
+    """Which tokens read which pages of a pool. Its rows of the buffers are [page, kv head, seat, head in its set]."""
 
     def __init__(self, pool: Pool, spans: Sequence[Span], first_row: int) -> None:
         seats, pages = pool.round(max(Counter(spans).values())), pool.round(len(pool.owners))
@@ -134,21 +152,17 @@ class _Read:
 
         kv_head, per_kv = np.arange(pool.kv_heads)[:, None], pool.heads // pool.kv_heads
         row = ((page_of * pool.kv_heads + kv_head[..., None]) * seats + seat_of) * per_kv + np.arange(per_kv)[:, None]
-        table = np.where(page_of < 0, -1, first_row + row).reshape(len(spans), pool.heads, -1)
+        table = np.where(page_of < 0, 0, first_row + row).reshape(len(spans), pool.heads, -1)
         mask = np.where(np.arange(PAGE) < filled[:, None, None], 0, -np.inf).repeat(pool.kv_heads, 0)
 
-        device = pool.device
-        self.rows = pages * seats * pool.heads
-        self.table = torch.from_numpy(table).to(device)  # [B, heads, most pages]: its rows, then -1
-        self.queries = torch.from_numpy(reader * pool.kv_heads + kv_head).to(device)  # [pages, kv heads, seats]
-        self.mask = torch.from_numpy(mask).to(device, pool.dtype)
-        self._stores, self._pages, self._per_kv = pool.stores, pages, per_kv
+        self.rows = slice(first_row, first_row + pages * seats * pool.heads)
+        self.table = torch.from_numpy(table).to(pool.device)  # [B, heads, most pages]: its rows, then 0
+        self.readers = torch.from_numpy(reader * pool.kv_heads + kv_head).flatten().to(pool.device)
+        self.mask = torch.from_numpy(mask).to(pool.device, pool.dtype)
+        self._stores, self._matrices = pool.stores, pages * pool.kv_heads
 
-    def attend(self, layer: int, query: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        keys, values = self._stores[layer][:, : self._pages].flatten(1, 2)
-        width = query.shape[-1]
-        queries = query.reshape(-1, self._per_kv * width).index_select(0, self.queries.flatten())
-        scores = torch.baddbmm(self.mask, queries.view(len(keys), -1, width), keys.mT, alpha=scale).float()
-        weights = scores.softmax(-1)
-        normaliser = scores.amax(-1) - weights.amax(-1).log_()
-        return torch.bmm(weights.to(values.dtype), values).view(-1, width), normaliser.view(-1)
+    def part(self, buffer: Tensor) -> Tensor:
+        return buffer[self.rows].unflatten(0, (self._matrices, -1))
+
+    def stored(self, index: int) -> Tensor:
+        return self._stores[index][: self._matrices]

@@ -13,8 +13,7 @@ from torch import Tensor
 from fastgrpo.data import Question
 from fastgrpo.errors import UserError, within_memory
 from fastgrpo.policy import plain
-from fastgrpo.policy.copies import frozen_copy
-from fastgrpo.policy.decoding import decoding_copy
+from fastgrpo.policy.copies import decoding_copy, frozen_copy
 from fastgrpo.policy.graphs import Replayed, can_replay
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.model import Policy, run_layers
