@@ -16,6 +16,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from PIL import Image
+from resident import peak_gb
 
 from fastgrpo.settings import flag
 
@@ -43,7 +44,7 @@ def run(*arguments, expect=0):
         output.seek(max(output.tell() - 2000, 0))
         tail = output.read().decode(errors="replace")
     assert os.waitstatus_to_exitcode(status) == expect, tail
-    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, tail.splitlines()[-1]
+    return seconds, peak_gb(usage), tail.splitlines()[-1]
 
 
 def write_rows(source, count, path, images=None):

@@ -1,11 +1,11 @@
 """The estimate of `train --dry-run` beside the measured peak of one step. Further flags go to `train`."""
 
 import argparse
-import resource
 import sys
 import tempfile
 
 import torch
+from resident import peak_gb
 
 from fastgrpo.cli import main
 from fastgrpo.data.reading import read_questions
@@ -20,9 +20,9 @@ if __name__ == "__main__":
         fixed = ["--model", "HuggingFaceTB/SmolVLM-256M-Instruct", "--data", "builtin:charts", "--limit", "12"]
         fixed += ["--steps", "1", "--method", "grpo", "--min-new-tokens", args.tokens, "--max-new-tokens", args.tokens]
         main(["train", *fixed, "--out", out, *flags])
-        on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        on_host = peak_gb()
         settings = TrainSettings.resolve(f"{out}/config.toml")
         hardware, estimates = memory_needed(settings, read_questions(settings))
-    measured = on_host if hardware.on_cpu else torch.cuda.max_memory_reserved()
-    print(f"{' '.join(flags)}: estimated {estimates[1].peak / 1e9:.1f} GB, measured {measured / 1e9:.1f} GB")
+    measured = on_host if hardware.on_cpu else torch.cuda.max_memory_reserved() / 1e9
+    print(f"{' '.join(flags)}: estimated {estimates[1].peak / 1e9:.1f} GB, measured {measured:.1f} GB")
     print(estimates[1], file=sys.stderr)

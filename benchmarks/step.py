@@ -80,7 +80,7 @@ def compare(args):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     names = f"response lengths, any of {', '.join(CASES)}, or all"
-    parser.add_argument("--cases", "--tokens", nargs="+", default=["64", "256"], help=names)
+    parser.add_argument("--cases", nargs="+", default=["64", "256"], help=names)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--complexity", default="both", help="texture needs no classifier, and so no network")
     parser.add_argument("--steps", type=int, help="steps on each side, in place of the case's own")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import statistics
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import workloads
+from resident import peak_gb
 from workloads import LR, Case
 
 
@@ -158,8 +158,8 @@ if __name__ == "__main__":
         steps, phases = {"ours": ours, "trl": trl}[job.side](job, case, Path(folder))
     assert len(steps) == case.steps and all(step["grad_norm"] > 0 for step in steps), steps
     assert case.sft or all(step["length"] == statistics.mean(case.lengths()) for step in steps), steps
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_gb()
     if (torch := sys.modules["torch"]).cuda.is_available():
-        peak = torch.cuda.max_memory_reserved()
+        peak = torch.cuda.max_memory_reserved() / 1e9
     seconds = [step["seconds"] for step in steps[case.warm_up :]]
-    Path(job.result).write_text(json.dumps({"seconds": seconds, "peak_gb": peak / 1e9, "phases": phases}))
+    Path(job.result).write_text(json.dumps({"seconds": seconds, "peak_gb": peak, "phases": phases}))

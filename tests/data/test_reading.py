@@ -169,7 +169,7 @@ def test_other_names_are_mapped_and_never_dropped_in_silence():
 
 
 def test_an_early_mistake_does_not_wait_for_a_long_file(folder, monkeypatch):
-    monkeypatch.setattr("fastgrpo.data.reading.PATIENCE", -1)
+    monkeypatch.setattr("fastgrpo.data.problems.PATIENCE", -1)
     bad = ROWS[0] | {"answer": " "}
     path = write(folder / "q.jsonl", "\n".join(map(json.dumps, [bad, *ROWS[:1] * 200, bad])))
     with pytest.raises(UserError, match=r"line 1: .*\n.*line 100: later rows have not been checked yet.$"):

@@ -46,9 +46,9 @@ def test_variable_length_attention_gives_the_same_log_probs_and_gradients(tmp_pa
         prompts = map(learner.policy.prompt, tiny.mixed_questions())
         batch = [Completion(prompt, list(range(n, 2 * n))) for prompt in prompts for n in (1, 7, 120, 3, 120, 120)]
         log_probs = []
-        for part, _ in learner.micro_batches(batch):
-            log_probs.append(learner.log_probs([batch[n] for n in part], learner.policy.distribution()))
-            learner.backward(log_probs[-1].mean())
+        for part in learner.micro_batches(batch):
+            log_probs.append(learner.log_probs(part, learner.policy.distribution()))
+            learner.backward(part, log_probs[-1].mean())
         return torch.cat(log_probs).detach().cpu(), torch.cat(
             [w.grad.flatten() for w in learner.weights.values()]
         ).cpu()

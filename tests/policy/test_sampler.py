@@ -4,7 +4,7 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from fastgrpo.policy.head import Distribution
-from fastgrpo.policy.learner import Learner
+from fastgrpo.policy.learner import Learner, MicroBatch
 from fastgrpo.policy.packing import Completion
 from fastgrpo.policy.sampler import Request, sample
 from fastgrpo.settings import SamplingSettings, SftSettings
@@ -39,7 +39,8 @@ def test_sampling_and_training_agree_on_log_probs(tmp_path, load, family):
     options = {"temperature": 0.7, "min_new_tokens": 3}
     drafts = draw(policy, repeats=2, sample_batch=9, **options)
     completions = [Completion(draft.prompt, each.tokens) for draft in drafts for each in draft.samples]
-    scored = learner.log_probs(completions, policy.distribution(SamplingSettings(**options)))
+    batch = MicroBatch(list(range(len(completions))), completions)
+    scored = learner.log_probs(batch, policy.distribution(SamplingSettings(**options)))
     sampled = torch.tensor([value for draft in drafts for each in draft.samples for value in each.log_probs])
     torch.testing.assert_close(scored.detach(), sampled, atol=1e-4, rtol=0)
 

@@ -31,6 +31,14 @@ def plain_log_probs(model, policy, completion, temperature):
     return logits.log_softmax(-1).gather(1, tokens.T)[:, 0]
 
 
+def unsettle(*models):
+    """Norms start at 1 and biases at 0, which would hide a mistake in their use."""
+    for model in models:
+        for name, weight in model.get_decoder().named_parameters():
+            if weight.dim() == 1:
+                weight.data += 0.2 * torch.randn(len(weight), generator=torch.Generator().manual_seed(len(name)))
+
+
 @pytest.mark.parametrize(
     ("family", "checkpointing"),
     [*((family, True) for family in tiny.FAMILIES + tiny.PLAIN), ("idefics3", False), ("qwen3_vl", False)],
@@ -40,27 +48,42 @@ def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, ch
     tuning = {"train_vision": True, "gradient_checkpointing": checkpointing, "micro_batch_tokens": budget}
     learner = Learner(load(model(family)), SftSettings(model="", data="", out="", **tuning), needs_reference=True)
     policy, plain = learner.policy, tiny.plain(model(family), learner.policy)
+    unsettle(learner.policy.model, learner._reference.model, plain)
     completions = completions_for(policy, (1, 400, 1, 7, 150, 3, 2))
     distribution, rng = policy.distribution(SamplingSettings(temperature=0.7)), torch.Generator().manual_seed(1)
-    for part, _ in learner.micro_batches(completions):
-        batch = [completions[index] for index in part]
+    tokens = sum(len(completion.tokens) for completion in completions)
+    for batch in learner.micro_batches(completions):
         reference, packed = learner.reference_log_probs(batch, distribution), learner.log_probs(batch, distribution)
-        expected = torch.cat([plain_log_probs(plain, policy, completion, 0.7) for completion in batch])
+        expected = torch.cat([plain_log_probs(plain, policy, each, 0.7) for each in batch.completions])
         torch.testing.assert_close((packed, reference), (expected, expected), atol=2e-5, rtol=0)
-        weights = torch.randn(len(packed), generator=rng) / 1000
-        learner.backward(packed @ weights)
+        weights = torch.randn(len(packed), generator=rng) / tokens
+        learner.backward(batch, packed @ weights)
         (expected @ weights).backward()
     for name, weight in plain.named_parameters():
         expected = torch.zeros_like(weight) if weight.grad is None else weight.grad
         torch.testing.assert_close(learner.weights[name].grad, expected, atol=1e-5, rtol=1e-4, msg=name)
 
 
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
+@pytest.mark.parametrize("tuning", [{}, {"lora_rank": 4}, {"gradient_checkpointing": True}], ids=str)
+def test_the_gradient_in_bf16_stays_near_that_in_fp32(model, load, family, tuning):
+    def gradients(precision):
+        learner = Learner(load(model(family), precision=precision), SftSettings(model="", data="", out="", **tuning))
+        unsettle(learner.policy.model)
+        for batch in learner.micro_batches(completions_for(learner.policy)):
+            learner.backward(batch, learner.log_probs(batch, learner.policy.distribution()).mean())
+        return [weight.grad for name, weight in learner.weights.items() if "lora_A" not in name]  # A's is 0 at first
+
+    for quick, exact in zip(gradients("bf16"), gradients("fp32"), strict=True):
+        assert 0 < (quick - exact).norm() < 0.05 * exact.norm()
+
+
 def test_a_divided_group_reads_its_prompt_once(model, load):
     learner = Learner(load(model()), SftSettings(model="", data="", out="", micro_batch_tokens=1))
     completions, rows = completions_for(learner.policy, [400] * 3)[:3], []
     learner.policy.model.get_decoder().norm.register_forward_hook(lambda _, __, out: rows.append(out.shape[1]))
-    for part, _ in learner.micro_batches(completions):
-        learner.backward(learner.log_probs([completions[n] for n in part], learner.policy.distribution()).sum())
+    for batch in learner.micro_batches(completions):
+        learner.backward(batch, learner.log_probs(batch, learner.policy.distribution()).sum())
     assert rows == [len(completions[0].prompt.ids), 399, 399, 399]
 
 

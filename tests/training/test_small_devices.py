@@ -41,8 +41,18 @@ def test_the_adapter_opens_in_peft_and_training_goes_on_from_it(options, tmp_pat
     torch.testing.assert_close(*(model.state_dict() for model in both))
 
 
+def biases(model):
+    return [layer.self_attn.v_proj.bias.data for layer in model.get_decoder().layers]
+
+
+def unsettle_biases(model, _):
+    for bias in biases(model):
+        bias.normal_()
+
+
 @pytest.mark.parametrize("extra", [{}, {"gradient_checkpointing": True, "precision": "bf16"}])
-def test_four_bit_weights_train_and_export_as_they_were_trained(options, load, extra):
+def test_four_bit_weights_train_and_export_as_they_were_trained(options, load, tmp_path, extra):
+    options["model"] = tiny.build("idefics3", tmp_path / "model", edit=unsettle_biases, attention_bias=True)
     settings = TrainSettings(**options | LEARNS | extra | {"four_bit": True})
     settings.out.mkdir()
     run = Reinforce(load_policy(settings), read_questions(settings), settings, load_rewards([tiny.varied]))
@@ -59,8 +69,11 @@ def test_four_bit_weights_train_and_export_as_they_were_trained(options, load, e
     assert (scores(load(options["model"])) - trained).abs().mean() > 0.05
 
 
-def test_four_bit_layers_with_biases_train_in_bf16(options, model):
-    fastgrpo.train(**options | LEARNS | {"model": model("qwen2_5_vl"), "four_bit": True, "precision": "bf16"})
+def test_four_bit_layers_train_in_bf16_and_keep_their_biases_exact(options, tmp_path):
+    folder = tiny.build("qwen2_5_vl", tmp_path / "model", edit=unsettle_biases)
+    trained = fastgrpo.train(**options | LEARNS | {"model": folder, "four_bit": True, "precision": "bf16"})
+    before, after = (biases(AutoModelForImageTextToText.from_pretrained(each)) for each in (folder, trained))
+    assert all(map(torch.equal, before, after))
     assert all(step["sampler_gap"] < 0.05 for step in tiny.lines(options["out"] / "metrics.jsonl"))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from fastgrpo import ranks
 from fastgrpo.policy import adapters
 from fastgrpo.policy.copies import frozen_copy, frozen_dtypes, language_weights, place, refilled
+from fastgrpo.policy.hardware import keep_freed_memory
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.loading import exporting
 from fastgrpo.policy.model import Policy, feature_cache
@@ -31,6 +32,15 @@ def choose_trainable(model: Any, settings: TuningSettings) -> None:
             weight.requires_grad_(True)
 
 
+@dataclass(frozen=True)
+class MicroBatch:
+    indices: list[int]
+    completions: Sequence[Completion]
+    counts: bool = True  # or only keeps step with other ranks
+    stems: dict[bool, Stem] | None = None  # shared by the parts of a divided group: the policy's, and the reference's
+    ends_group: bool = True
+
+
 class Learner:
     """Under torchrun, the weights are sharded, and every rank must make the same calls."""
 
@@ -39,6 +49,8 @@ class Learner:
             policy = replace(policy, feature_cache=feature_cache(0))
         model, hardware, self.settings = policy.model, policy.hardware, settings
         choose_trainable(model, settings)
+        if hardware.on_cpu:
+            keep_freed_memory()
         if settings.gradient_checkpointing:
             model.activation_checkpointing_enable({"use_reentrant": False})
             model.disable_input_require_grads()
@@ -56,8 +68,6 @@ class Learner:
             model.get_input_embeddings().sparse = hardware.on_cpu
             self._shards, reference = None, frozen_copy(model, hardware) if copied else model
         self.policy, self._reference = replace(policy, model=model), replace(policy, model=reference)
-        self._stems: dict[bool, Stem] | None = None  # within a divided group: the policy's, and the reference's
-        self._group_ends = False
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.optimizer = torch.optim.AdamW(
             self.weights.values(), settings.lr, weight_decay=settings.weight_decay, fused=True
@@ -76,40 +86,36 @@ class Learner:
         whole = self._shards.gathered(hardware.device, frozen_dtypes(self.policy.model, hardware))
         return replace(self.policy, model=whole)
 
-    def micro_batches(self, completions: Sequence[Completion]) -> Iterator[tuple[list[int], bool]]:
-        """The indices of each of this rank's passes, and whether it counts or only keeps step with other ranks.
-
-        Score each and call `backward` before asking for the next.
-        """
+    def micro_batches(self, completions: Sequence[Completion]) -> Iterator[MicroBatch]:
+        """This rank's passes. Score each and call `backward`, in this order."""
         budget = self.settings.micro_batch_tokens or self.policy.hardware.micro_batch_tokens
         hands = deal(completions, budget if self.policy.packs else None, ranks.SIZE)
         for _, same_prompt in groupby(hands[ranks.RANK], lambda indices: completions[indices[0]].prompt):
             parts = list(same_prompt)
             # Shards need every rank's passes in the same order, so there each part reads the prompt anew.
-            self._stems = {} if len(parts) > 1 and self.policy.packs and not self._shards else None
-            for indices in parts:
-                self._group_ends = indices is parts[-1]
-                yield indices, True
-        self._stems = None
+            stems: dict[bool, Stem] | None = {} if len(parts) > 1 and self.policy.packs and not self._shards else None
+            for part in parts:
+                yield MicroBatch(part, [completions[n] for n in part], stems=stems, ends_group=part is parts[-1])
         shortest = min(range(len(completions)), key=lambda n: len(completions[n].prompt.ids))
-        yield from [([shortest], False)] * (max(map(len, hands)) - len(hands[ranks.RANK]))
+        idle = max(map(len, hands)) - len(hands[ranks.RANK])
+        yield from [MicroBatch([shortest], [completions[shortest]], counts=False)] * idle
 
-    def log_probs(self, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
+    def log_probs(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
         self._checkpoint_layers(self.settings.gradient_checkpointing)
-        log_probs = self._score(self.policy, completions, distribution)
+        log_probs = self._score(self.policy, batch, distribution)
         self._checkpoint_layers(False)
         return log_probs
 
     @torch.no_grad()
-    def reference_log_probs(self, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
+    def reference_log_probs(self, batch: MicroBatch, distribution: Distribution) -> Tensor:
         with adapters.switched_off(self.policy.model) if self.settings.lora_rank else nullcontext():
-            return self._score(self._reference, completions, distribution)
+            return self._score(self._reference, batch, distribution)
 
-    def backward(self, loss: Tensor) -> None:
+    def backward(self, batch: MicroBatch, loss: Tensor) -> None:
         """Add to the gradient, which is summed over passes and ranks."""
         (loss * ranks.SIZE).backward()  # FSDP takes the mean
-        if self._stems and self._group_ends:
-            self._stems.pop(True).backward()
+        if batch.stems and batch.ends_group:
+            batch.stems.pop(True).backward()
 
     def apply_gradient(self, lr_scale: float = 1.0) -> float | None:
         """Take a step and return the gradient's norm, or leave the weights alone if that is not finite."""
@@ -166,11 +172,11 @@ class Learner:
             if isinstance(module, GradientCheckpointingLayer):
                 module.training = on
 
-    def _score(self, policy: Policy, completions: Sequence[Completion], distribution: Distribution) -> Tensor:
-        learns = policy is self.policy
-        if self._stems is not None and learns not in self._stems:
-            self._stems[learns] = policy.stem(completions[0].prompt)
-        work = partial(policy.log_probs, completions, distribution, self._stems[learns] if self._stems else None)
+    def _score(self, policy: Policy, batch: MicroBatch, distribution: Distribution) -> Tensor:
+        learns, stems = policy is self.policy, batch.stems
+        if stems is not None and learns not in stems:
+            stems[learns] = policy.stem(batch.completions[0].prompt)
+        work = partial(policy.log_probs, batch.completions, distribution, stems[learns] if stems else None)
         if not self._shards:
             return work()
         log_probs: Tensor = (self._shards.policy if learns else self._shards.reference)(work)

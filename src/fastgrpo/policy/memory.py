@@ -67,7 +67,7 @@ def estimate(model: Any, settings: TuningSettings, hardware: Hardware, work: Wor
             else:
                 sampling = sum(weight.numel() for weight in copied) * hardware.dtype.itemsize
             sampling += _keys_and_values(model, settings, hardware, work, devices)
-    update = _activations(model, settings, hardware, work)
+    update = _activations(model, settings, hardware, work, devices)
     if devices > 1:  # the weights outside the layers, and two layers, are gathered, with their gradients
         layers = model.config.get_text_config().num_hidden_layers
         outside = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
@@ -93,7 +93,7 @@ def _keys_and_values(model: Any, settings: TrainSettings, hardware: Hardware, wo
     return float(held + 16 * groups * settings.rollouts * text.vocab_size)
 
 
-def _activations(model: Any, settings: TuningSettings, hardware: Hardware, work: Workload) -> float:
+def _activations(model: Any, settings: TuningSettings, hardware: Hardware, work: Workload, devices: int) -> float:
     text, size = model.config.get_text_config(), hardware.dtype.itemsize
     rollouts = settings.rollouts if isinstance(settings, TrainSettings) else 1
     tokens, logits = work.prompt + work.response, work.response * text.vocab_size
@@ -107,7 +107,7 @@ def _activations(model: Any, settings: TuningSettings, hardware: Hardware, work:
         total += _layers(
             model.get_encoder("image"), work.patches * max(tokens // (work.prompt + work.response), 1), size, settings
         )
-    if hardware.on_cpu and can_pack(model.config):
+    if hardware.on_cpu and devices == 1 and can_pack(model.config):
         return float(total + 4 * min(tokens * text.vocab_size, KEPT_LOGITS))
     # The gradients of the head and of the embeddings are made whole before they are added.
     return float(total + 8 * model.get_output_embeddings().weight.numel() * (not settings.lora_rank))

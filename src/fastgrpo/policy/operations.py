@@ -11,7 +11,9 @@ def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
     """[T,H] through each of several linear layers."""
     if not torch.is_grad_enabled() or any(type(linear) is not nn.Linear for linear in linears):
         return [linear.forward(x) for linear in linears]
-    outputs: Sequence[Tensor] = _Products.apply(x, *(each for linear in linears for each in (linear.weight, linear.bias)))
+    outputs: Sequence[Tensor] = _Products.apply(
+        x, *(each for linear in linears for each in (linear.weight, linear.bias))
+    )
     return outputs
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -109,14 +109,12 @@ class Decode:
         self._inverse = table.new_zeros(own.rows.stop).index_put_((self._table,), entries)
         self._readers = torch.cat([shared.readers, own.readers])
 
-        # Every layer fills the same buffers, since making their views anew takes a CPU as long as the products.
-        self._queries, self._outputs = responses.empty(2, own.rows.stop, responses.width)
-        self._scores, self._weights = responses.empty(2, own.rows.stop, PAGE)
-        self._scores[0], self._outputs[0] = -torch.inf, 0  # row 0 stands for the pages that a token lacks
-        self._read_queries = self._queries[1:].view(len(self._readers), -1)
-        self._products = [
-            (read, *map(read.part, (self._queries, self._scores, self._weights, self._outputs))) for read in (shared, own)
-        ]
+        # Every layer fills the same buffers, since making their views anew costs a CPU nearly as much as the products.
+        rows = own.rows.stop
+        self._all = _Buffers(*responses.empty(2, rows, responses.width), *responses.empty(2, rows, PAGE))
+        self._all.scores[0], self._all.outputs[0] = -torch.inf, 0  # row 0 stands for the pages that a token lacks
+        self._queries = self._all.queries[1:].view(len(self._readers), -1)
+        self._parts = [(read, _Buffers(*map(read.part, self._all))) for read in (shared, own)]
         self.stores = (*prompts.stores, *responses.stores)
         # All that tells this step from another of the same shapes.
         self.indices = (self._places, self._table, self._starts, self._inverse, self._readers, shared.mask, own.mask)
@@ -124,14 +122,21 @@ class Decode:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._responses.write(layer, self._places, key, value)
         by_kv_head = query.to(self._responses.dtype).reshape(self._places.numel(), -1)
-        torch.index_select(by_kv_head, 0, self._readers, out=self._read_queries)
-        for read, queries, scores, _, _ in self._products:
-            torch.baddbmm(read.mask, queries, read.stored(2 * layer).mT, alpha=scale, out=scores)
-        gathered = self._scores.index_select(0, self._table).view(len(self._starts), -1)
-        torch.index_select(gathered.softmax(-1).view(-1, PAGE), 0, self._inverse, out=self._weights)
-        for read, _, _, weights, outputs in self._products:
-            torch.bmm(weights, read.stored(2 * layer + 1), out=outputs)
-        return embedding_bag(self._table, self._outputs, self._starts, mode="sum").view_as(query)
+        torch.index_select(by_kv_head, 0, self._readers, out=self._queries)
+        for read, part in self._parts:
+            torch.baddbmm(read.mask, part.queries, read.stored(2 * layer).mT, alpha=scale, out=part.scores)
+        gathered = self._all.scores.index_select(0, self._table).view(len(self._starts), -1)
+        torch.index_select(gathered.softmax(-1).view(-1, PAGE), 0, self._inverse, out=self._all.weights)
+        for read, part in self._parts:
+            torch.bmm(part.weights, read.stored(2 * layer + 1), out=part.outputs)
+        return embedding_bag(self._table, self._all.outputs, self._starts, mode="sum").view_as(query)
+
+
+class _Buffers(NamedTuple):
+    queries: Tensor
+    outputs: Tensor
+    scores: Tensor
+    weights: Tensor
 
 
 class _Read:
@@ -162,7 +167,7 @@ class _Read:
         self._stores, self._matrices = pool.stores, pages * pool.kv_heads
 
     def part(self, buffer: Tensor) -> Tensor:
-        return buffer[self.rows].unflatten(0, (self._matrices, -1))
+        return buffer[self.rows].view(self._matrices, -1, buffer.shape[1])
 
     def stored(self, index: int) -> Tensor:
         return self._stores[index][: self._matrices]

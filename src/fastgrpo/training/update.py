@@ -44,21 +44,22 @@ def update_policy(
     per_response = torch.tensor(weights).T
     distribution = learner.policy.distribution(settings)
     totals = torch.zeros(5)
-    for part, counted in learner.micro_batches(completions):
-        batch = [completions[index] for index in part]
+    for batch in learner.micro_batches(completions):
         with clock("reference"):
             reference = learner.reference_log_probs(batch, distribution) if settings.needs_reference else None
         with clock("update"):
             logp = learner.log_probs(batch, distribution)
             old = logp.detach()  # one update a batch, so the sampling policy is this one
             ref = old if reference is None else reference
-            sampled = logp.new_tensor([value for completion in batch for value in completion.sampled_log_probs])
-            advantage, beta, share = per_response[:, part].repeat_interleave(lengths[part], 1).to(logp)
-            share *= counted
+            sampled = logp.new_tensor([value for each in batch.completions for value in each.sampled_log_probs])
+            advantage, beta, share = (
+                per_response[:, batch.indices].repeat_interleave(lengths[batch.indices], 1).to(logp)
+            )
+            share *= batch.counts
             if settings.vllm:  # its kernels make it a slightly different policy
                 advantage *= importance_weight(old, sampled, settings.importance_cap)
             losses = token_loss(logp, old, ref, advantage, beta)
-            learner.backward(losses @ share)
+            learner.backward(batch, losses @ share)
             pulls = (pull.abs() for pull in gradient_coefficient(old, ref, advantage, beta))
             totals += (torch.stack([losses.detach(), k3(old, ref), *pulls, (old - sampled).abs()]) @ share).cpu()
     with clock("optimiser"):

@@ -22,9 +22,9 @@ class WarmStart(Run):
             for response in prompt.question.worked_responses()
         ]
         tokens, loss = sum(len(completion.tokens) for completion in completions), 0.0
-        for part, counted in self.learner.micro_batches(completions):
-            log_probs = self.learner.log_probs([completions[index] for index in part], policy.distribution())
-            self.learner.backward(share := -log_probs.sum() * counted / tokens)
+        for batch in self.learner.micro_batches(completions):
+            log_probs = self.learner.log_probs(batch, policy.distribution())
+            self.learner.backward(batch, share := -log_probs.sum() * batch.counts / tokens)
             loss += share.item()
         loss = sum(ranks.gather(loss))
         # The rate rises, then falls to nothing, so that the last batches leave no mark of their own.
