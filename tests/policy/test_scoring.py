@@ -78,6 +78,19 @@ def test_the_gradient_in_bf16_stays_near_that_in_fp32(model, load, family, tunin
         assert 0 < (quick - exact).norm() < 0.05 * exact.norm()
 
 
+@pytest.mark.parametrize("family", ["idefics3", "qwen3_vl"])
+def test_gradient_checkpointing_keeps_far_less_for_the_backward_pass(model, load, family):
+    def kept(checkpointing):
+        settings = SftSettings(model="", data="", out="", gradient_checkpointing=checkpointing)
+        learner, sizes = Learner(load(model(family)), settings), []
+        batch = next(learner.micro_batches(completions_for(learner.policy)))
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.nbytes) or x, lambda x: x):
+            learner.log_probs(batch, learner.policy.distribution())
+        return sum(sizes)
+
+    assert kept(True) < kept(False) / 2
+
+
 def test_a_divided_group_reads_its_prompt_once(model, load):
     learner = Learner(load(model()), SftSettings(model="", data="", out="", micro_batch_tokens=1))
     completions, rows = completions_for(learner.policy, [400] * 3)[:3], []

@@ -1,7 +1,5 @@
 """The device, the precision, and the batch sizes that suit them."""
 
-import ctypes
-import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -60,14 +58,6 @@ class Hardware:
     def cache_dtype(self) -> torch.dtype:
         """Of stored keys and values. A CPU multiplies many small matrices faster in fp32."""
         return torch.float32 if self.on_cpu else self.dtype
-
-
-def keep_freed_memory() -> None:
-    """glibc otherwise hands activations back to the system after each pass, and the next faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_threshold, 2**25)  # the most that it allows
 
 
 def _has_bf16(device: torch.device) -> bool:

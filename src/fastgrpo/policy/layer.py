@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from fastgrpo.policy.attention import Layout
-from fastgrpo.policy.operations import project, rms_norm, rotate, rotation
+from fastgrpo.policy.operations import gated, project, rms_norm, rotate, rotation
 
 
 def use_layouts(model: Any, dtype: torch.dtype) -> None:
@@ -43,4 +43,4 @@ class Layer(GradientCheckpointingLayer):
 
         x = rms_norm(hidden.squeeze(0), self.post_attention_layernorm).to(self.dtype)
         gate, up = project(x, mlp.gate_proj, mlp.up_proj)
-        return hidden + project(mlp.act_fn.forward(gate) * up, mlp.down_proj)[0][None]
+        return hidden + project(gated(gate, up, mlp.act_fn), mlp.down_proj)[0][None]

@@ -15,8 +15,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from fastgrpo import ranks
 from fastgrpo.policy import adapters
 from fastgrpo.policy.copies import frozen_copy, frozen_dtypes, language_weights, place, refilled
-from fastgrpo.policy.hardware import keep_freed_memory
 from fastgrpo.policy.head import Distribution
+from fastgrpo.policy.heap import keep_freed_memory
 from fastgrpo.policy.loading import exporting
 from fastgrpo.policy.model import Policy, feature_cache
 from fastgrpo.policy.packing import Completion, deal

@@ -36,6 +36,12 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return _Rotation.apply(x, cos, sin) if x.requires_grad else _rotated(x, cos, sin, 1)
 
 
+def gated(gate: Tensor, up: Tensor, activation: nn.Module) -> Tensor:
+    """The activation is computed again for the backward pass, which is no slower than keeping it."""
+    product: Tensor = _Gate.apply(gate, up, activation) if gate.requires_grad else activation.forward(gate).mul_(up)
+    return product
+
+
 def weight_gradient(weight: Tensor) -> tuple[Tensor, Tensor | None]:
     """What a backward pass adds to, and what it then returns. Adding to an existing gradient spares a temporary."""
     return (weight.grad, None) if weight.grad is not None else (fresh := torch.zeros_like(weight), fresh)
@@ -70,6 +76,21 @@ class _Products(torch.autograd.Function):
                 add_product(total, upstream.T, x)
             gradients += [fresh, upstream.sum(0, dtype=torch.float32) if has_bias else None]
         return tuple(gradients)
+
+
+class _Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, up: Tensor, activation: nn.Module) -> Tensor:
+        ctx.save_for_backward(gate, up)
+        ctx.activation = activation
+        return gated(gate.detach(), up, activation)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        gate, up = ctx.saved_tensors
+        with torch.enable_grad():
+            opened = ctx.activation(gate := gate.detach().requires_grad_())
+        return *torch.autograd.grad(opened, gate, upstream * up), opened.detach().mul_(upstream), None
 
 
 def _normed(x: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ from torch import Tensor
 from fastgrpo import ranks
 from fastgrpo.errors import UserError
 from fastgrpo.folders import draft_of, replacing
+from fastgrpo.policy.heap import release_freed_memory
 
 FILE_BYTES = 2**27  # of one rank's file, which passes through memory whole
 warnings.filterwarnings("ignore", "torch.distributed is disabled")
@@ -22,6 +23,7 @@ warnings.filterwarnings("ignore", "torch.distributed is disabled")
 
 def save(folder: Path, step: int, tensors: dict[str, Tensor], state: Mapping[str, Any]) -> None:
     """Each rank writes its own shards of `tensors`. `state` is small, and the same on all."""
+    release_freed_memory()  # or the files would come on top of the peak
     target = folder / "checkpoints" / f"step-{step:06}"
     ends = accumulate(tensor.nbytes // ranks.SIZE for tensor in tensors.values())
     files = {name: end // FILE_BYTES + 1 for name, end in zip(tensors, ends, strict=True)}
