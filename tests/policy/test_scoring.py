@@ -49,14 +49,14 @@ def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, ch
     learner = Learner(load(model(family)), SftSettings(model="", data="", out="", **tuning), needs_reference=True)
     policy, plain = learner.policy, tiny.plain(model(family), learner.policy)
     unsettle(learner.policy.model, learner._reference.model, plain)
-    completions = completions_for(policy, (1, 400, 1, 7, 150, 3, 2))
+    lengths = (1, 400, 1, 7, 150, 3, 2)
+    completions = completions_for(policy, lengths)
     distribution, rng = policy.distribution(SamplingSettings(temperature=0.7)), torch.Generator().manual_seed(1)
-    tokens = sum(len(completion.tokens) for completion in completions)
     for batch in learner.micro_batches(completions):
         reference, packed = learner.reference_log_probs(batch, distribution), learner.log_probs(batch, distribution)
         expected = torch.cat([plain_log_probs(plain, policy, each, 0.7) for each in batch.completions])
         torch.testing.assert_close((packed, reference), (expected, expected), atol=2e-5, rtol=0)
-        weights = torch.randn(len(packed), generator=rng) / tokens
+        weights = torch.randn(len(packed), generator=rng) / sum(lengths)
         learner.backward(batch, packed @ weights)
         (expected @ weights).backward()
     for name, weight in plain.named_parameters():

@@ -117,7 +117,7 @@ class Decode:
         self._parts = [(read, _Buffers(*map(read.part, self._all))) for read in (shared, own)]
         self.stores = (*prompts.stores, *responses.stores)
         # All that tells this step from another of the same shapes.
-        self.indices = (self._places, self._table, self._starts, self._inverse, self._readers, shared.mask, own.mask)
+        self.indices = (self._places, self._table, self._inverse, self._readers, shared.mask, own.mask)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._responses.write(layer, self._places, key, value)
