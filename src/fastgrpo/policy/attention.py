@@ -1,6 +1,6 @@
 """Attention. A layout, passed in the forward keywords, says who attends to whom."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -9,6 +9,10 @@ from torch.nn.functional import scaled_dot_product_attention
 class Layout(Protocol):
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """[T, heads, D], [T, kv heads, D], [T, kv heads, D] -> [T, heads, D], for the row's T tokens."""
+
+
+def head_width(config: Any) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
 
 
 def attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:

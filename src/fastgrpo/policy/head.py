@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from fastgrpo.policy.operations import add_product, weight_gradient
 CHUNK_LOGITS = {"cpu": 2**21}  # fits a CPU's cache
 DEFAULT_CHUNK_LOGITS = 2**26
 KEPT_LOGITS = 2**26  # up to this many wait for the backward pass; more are computed again
-Slice = tuple[slice, Tensor, Tensor, Tensor, Tensor]  # ids, their weights and logits; each target's column, if there
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,18 @@ class Distribution:
         return result
 
 
+class _Slice(NamedTuple):
+    """Of the vocabulary, for N hidden states."""
+
+    ids: slice
+    rows: Tensor  # of the weight
+    columns: Tensor  # [N,1] of each target
+    inside: Tensor  # [N,1] whether the target is here at all
+    picked: Tensor  # [N,1] its logit, if so
+    peak: Tensor  # [N,1] the largest logit
+    odds: Tensor  # [N, ids] of each token against the likeliest
+
+
 class _ChunkedHead(torch.autograd.Function):
     """Walks the vocabulary in slices, so that each slice of the weight's gradient is written once."""
 
@@ -62,17 +73,17 @@ class _ChunkedHead(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, offsets: Tensor, distribution: Distribution
     ) -> Tensor:
-        picked = torch.zeros(len(hidden), device=hidden.device)
+        picked = torch.zeros(len(hidden), 1, device=hidden.device)
         normaliser = torch.full_like(picked, -torch.inf)
-        slices: Iterable[Slice] = _slices(hidden, weight, targets, offsets, distribution)
+        slices: Iterable[_Slice] = _slices(hidden, weight, targets, offsets, distribution)
         keeps = ctx.needs_input_grad[0] and len(hidden) * len(weight) <= KEPT_LOGITS
         ctx.kept = list(slices) if keeps else None
-        for _, _, logits, columns, inside in ctx.kept or slices:
-            picked = torch.where(inside, logits.gather(1, columns)[:, 0], picked)
-            normaliser = torch.logaddexp(normaliser, logits.logsumexp(-1))
+        for part in ctx.kept or slices:
+            picked = torch.where(part.inside, part.picked, picked)
+            normaliser = torch.logaddexp(normaliser, part.peak + part.odds.sum(-1, keepdim=True).log())
         ctx.save_for_backward(hidden, weight, targets, offsets, normaliser)
         ctx.distribution = distribution
-        return picked - normaliser
+        return (picked - normaliser)[:, 0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -83,23 +94,25 @@ class _ChunkedHead(torch.autograd.Function):
         hidden_grad = torch.zeros_like(hidden, dtype=torch.float32)
         weight_grad, fresh = weight_gradient(weight) if ctx.needs_input_grad[1] else (None, None)
         slices, ctx.kept = ctx.kept or _slices(hidden, weight, targets, offsets, ctx.distribution), None
-        for ids, rows, logits, columns, inside in slices:
-            softmax = logits.sub_(normaliser[:, None]).exp_()
-            error = softmax.scatter_add_(1, columns, -inside[:, None].float()).to(hidden.dtype)
-            add_product(hidden_grad, error, rows)
+        for part in slices:
+            softmax = part.odds.mul_((part.peak - normaliser).exp())
+            error = softmax.scatter_add_(1, part.columns, -part.inside.float()).to(hidden.dtype)
+            add_product(hidden_grad, error, part.rows)
             if weight_grad is not None:
-                add_product(weight_grad[ids], error.T, scaled_hidden)
+                add_product(weight_grad[part.ids], error.T, scaled_hidden)
         return (hidden_grad * scale).to(hidden.dtype), fresh, None, None, None
 
 
 def _slices(
     hidden: Tensor, weight: Tensor, targets: Tensor, offsets: Tensor, distribution: Distribution
-) -> Iterator[Slice]:
+) -> Iterator[_Slice]:
     chunk = CHUNK_LOGITS.get(hidden.device.type, DEFAULT_CHUNK_LOGITS)
     width = max(chunk // len(hidden) // 64, 1) * 64
     for first in range(0, len(weight), width):
         ids = slice(first, first + width)
         rows = weight[ids].to(hidden.dtype)
-        columns = (targets - first).clamp(0, len(rows) - 1)
+        columns = (places := targets[:, None] - first).clamp(0, len(rows) - 1)
         logits = distribution.adjust(hidden @ rows.T, offsets, first)
-        yield ids, rows, logits, columns[:, None], columns == targets - first
+        peak = logits.amax(-1, keepdim=True).nan_to_num_(torch.nan)  # a whole slice may be banned
+        picked = logits.gather(1, columns)
+        yield _Slice(ids, rows, columns, columns == places, picked, peak, logits.sub_(peak).exp_())

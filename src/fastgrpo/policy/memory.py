@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fastgrpo.policy.attention import head_width
 from fastgrpo.policy.copies import language_weights, matrices
 from fastgrpo.policy.families import can_pack
 from fastgrpo.policy.graphs import can_replay
@@ -61,9 +62,9 @@ def estimate(model: Any, settings: TuningSettings, hardware: Hardware, work: Wor
         if not settings.vllm:
             decoded = {*(narrow & language), model.get_output_embeddings().weight} - packed
             # Decoding shares a matrix that already has its form; FSDP's are gathered into that form.
-            copied = [w for w in decoded if hardware.on_cpu or sizes[w] > w.numel() * hardware.dtype.itemsize]
+            copied = [w for w in decoded if hardware.packs_weights or sizes[w] > w.numel() * hardware.dtype.itemsize]
             if devices > 1:
-                sampling = frozen(language) + sum(frozen([w]) for w in copied if hardware.on_cpu or w not in narrow)
+                sampling = frozen(language) + frozen(w for w in copied if hardware.packs_weights or w not in narrow)
             else:
                 sampling = sum(weight.numel() for weight in copied) * hardware.dtype.itemsize
             sampling += _keys_and_values(model, settings, hardware, work, devices)
@@ -83,8 +84,7 @@ def estimate(model: Any, settings: TuningSettings, hardware: Hardware, work: Wor
 
 def _keys_and_values(model: Any, settings: TrainSettings, hardware: Hardware, work: Workload, devices: int) -> float:
     text = model.config.get_text_config()
-    width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    token = 2 * text.num_hidden_layers * text.num_key_value_heads * width * hardware.cache_dtype.itemsize
+    token = 2 * text.num_hidden_layers * text.num_key_value_heads * head_width(text) * hardware.cache_dtype.itemsize
     room = max((settings.sample_batch or hardware.sample_batch) // settings.rollouts, 1)
     groups = min(-(-settings.questions // devices), room if can_pack(model.config) else 1)
     # The allocator holds on to what a pool outgrows, and one that is padded for CUDA graphs doubles.

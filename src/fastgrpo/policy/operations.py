@@ -38,8 +38,7 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 def gated(gate: Tensor, up: Tensor, activation: nn.Module) -> Tensor:
     """The activation is computed again for the backward pass, which is no slower than keeping it."""
-    product: Tensor = _Gate.apply(gate, up, activation) if gate.requires_grad else activation.forward(gate).mul_(up)
-    return product
+    return _Gate.apply(gate, up, activation) if gate.requires_grad else _gated(gate, up, activation)
 
 
 def weight_gradient(weight: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -78,12 +77,17 @@ class _Products(torch.autograd.Function):
         return tuple(gradients)
 
 
+def _gated(gate: Tensor, up: Tensor, activation: nn.Module) -> Tensor:
+    opened: Tensor = activation.forward(gate)
+    return opened.mul_(up)
+
+
 class _Gate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate: Tensor, up: Tensor, activation: nn.Module) -> Tensor:
         ctx.save_for_backward(gate, up)
         ctx.activation = activation
-        return gated(gate.detach(), up, activation)
+        return _gated(gate, up, activation)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from fastgrpo.policy.attention import attend_block
+from fastgrpo.policy.attention import attend_block, head_width
 from fastgrpo.policy.hardware import Hardware
 
 PAGE = 32  # tokens
@@ -31,7 +32,7 @@ class Pool:
         """A `padded` pool is read in sizes that are powers of two, so that the shapes of a step repeat."""
         self.round = (lambda count: 1 << (count - 1).bit_length()) if padded else int
         self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
-        self.width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
+        self.width = head_width(config)
         self.dtype, self.device = hardware.cache_dtype, hardware.device
         # Each layer's keys and then its values, as [page and kv head, PAGE, D]. Growing never holds two whole pools.
         self.stores = [self.empty(0, PAGE, self.width)] * (2 * config.num_hidden_layers)
@@ -107,14 +108,7 @@ class Decode:
         self._table, entries = table.flatten(), torch.arange(table.numel(), device=device)
         self._starts = entries[:: table.shape[2]].contiguous()
         self._inverse = table.new_zeros(own.rows.stop).index_put_((self._table,), entries)
-        self._readers = torch.cat([shared.readers, own.readers])
-
-        # Every layer fills the same buffers, since making their views anew costs a CPU nearly as much as the products.
-        rows = own.rows.stop
-        self._all = _Buffers(*responses.empty(2, rows, responses.width), *responses.empty(2, rows, PAGE))
-        self._all.scores[0], self._all.outputs[0] = -torch.inf, 0  # row 0 stands for the pages that a token lacks
-        self._queries = self._all.queries[1:].view(len(self._readers), -1)
-        self._parts = [(read, _Buffers(*map(read.part, self._all))) for read in (shared, own)]
+        self._readers, self._reads = torch.cat([shared.readers, own.readers]), (shared, own)
         self.stores = (*prompts.stores, *responses.stores)
         # All that tells this step from another of the same shapes.
         self.indices = (self._places, self._table, self._inverse, self._readers, shared.mask, own.mask)
@@ -122,14 +116,24 @@ class Decode:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self._responses.write(layer, self._places, key, value)
         by_kv_head = query.to(self._responses.dtype).reshape(self._places.numel(), -1)
-        torch.index_select(by_kv_head, 0, self._readers, out=self._queries)
-        for read, part in self._parts:
+        whole, queries, parts = self._buffers
+        torch.index_select(by_kv_head, 0, self._readers, out=queries)
+        for read, part in parts:
             torch.baddbmm(read.mask, part.queries, read.stored(2 * layer).mT, alpha=scale, out=part.scores)
-        gathered = self._all.scores.index_select(0, self._table).view(len(self._starts), -1)
-        torch.index_select(gathered.softmax(-1).view(-1, PAGE), 0, self._inverse, out=self._all.weights)
-        for read, part in self._parts:
+        gathered = whole.scores.index_select(0, self._table).view(len(self._starts), -1)
+        torch.index_select(gathered.softmax(-1).view(-1, PAGE), 0, self._inverse, out=whole.weights)
+        for read, part in parts:
             torch.bmm(part.weights, read.stored(2 * layer + 1), out=part.outputs)
-        return embedding_bag(self._table, self._all.outputs, self._starts, mode="sum").view_as(query)
+        return embedding_bag(self._table, whole.outputs, self._starts, mode="sum").view_as(query)
+
+    @cached_property
+    def _buffers(self) -> "tuple[_Buffers, Tensor, list[tuple[_Read, _Buffers]]]":
+        """Every layer fills the same, since making their views anew costs a CPU nearly as much as the products."""
+        pool, rows = self._responses, len(self._inverse)
+        whole = _Buffers(*pool.empty(2, rows, pool.width), *pool.empty(2, rows, PAGE))
+        whole.scores[0], whole.outputs[0] = -torch.inf, 0  # row 0 stands for the pages that a token lacks
+        parts = [(read, _Buffers(*map(read.part, whole))) for read in self._reads]
+        return whole, whole.queries[1:].view(len(self._readers), -1), parts
 
 
 class _Buffers(NamedTuple):
