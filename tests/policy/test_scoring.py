@@ -4,7 +4,7 @@ import pytest
 import tiny
 import torch
 
-from fastgrpo.policy import head
+from fastgrpo.policy import adapters, head
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.learner import Learner
 from fastgrpo.policy.packing import Completion, deal, micro_batches
@@ -62,6 +62,27 @@ def test_packed_log_probs_and_gradients_equal_plain_ones(model, load, family, ch
     for name, weight in plain.named_parameters():
         expected = torch.zeros_like(weight) if weight.grad is None else weight.grad
         torch.testing.assert_close(learner.weights[name].grad, expected, atol=1e-5, rtol=1e-4, msg=name)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_adapters_give_the_log_probs_and_gradients_that_peft_does(model, load, checkpointing):
+    settings = SftSettings(model="", data="", out="", lora_rank=4, gradient_checkpointing=checkpointing)
+    learner, rng = Learner(load(model("qwen2_5_vl")), settings), torch.Generator().manual_seed(0)
+    policy, plain = learner.policy, tiny.plain(model("qwen2_5_vl"), learner.policy)
+    (batch,) = learner.micro_batches(completions := completions_for(policy, (7, 20)))
+    before = torch.cat([plain_log_probs(plain, policy, each, 1) for each in completions])
+    adapters.add_lora(plain, settings)
+    for name, weight in learner.weights.items():
+        plain.get_parameter(name).data.copy_(weight.data.normal_(std=0.1, generator=rng))
+    after = torch.cat([plain_log_probs(plain, policy, each, 1) for each in completions])
+    reference, ours = (
+        score(batch, policy.distribution()) for score in (learner.reference_log_probs, learner.log_probs)
+    )
+    torch.testing.assert_close((reference, ours), (before, after), atol=2e-5, rtol=0)
+    learner.backward(batch, ours.mean())
+    after.mean().backward()
+    for name, weight in learner.weights.items():
+        assert (weight.grad - plain.get_parameter(name).grad).norm() < 1e-4 * weight.grad.norm()
 
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])

@@ -19,8 +19,8 @@ NAME = "default"
 def add_lora(model: Any, settings: TuningSettings) -> None:
     from peft import LoraConfig, get_peft_model
 
-    adapted = set((model if settings.train_vision else model.get_decoder()).modules()) - {model.get_output_embeddings()}
-    names = [name for name, module in model.named_modules() if module in adapted and type(module) is nn.Linear]
+    chosen = set((model if settings.train_vision else model.get_decoder()).modules()) - {model.get_output_embeddings()}
+    names = [name for name, module in model.named_modules() if module in chosen and type(module) is nn.Linear]
     config = LoraConfig(r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules=names)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
@@ -57,23 +57,23 @@ def switched_off(model: Any) -> Iterator[None]:
             layer.enable_adapters(True)
 
 
+def base_of(linear: Any) -> Any:
+    return getattr(linear, "base_layer", linear)
+
+
+def adapted(linear: Any, x: Tensor, output: Tensor) -> Tensor:
+    """`output`, of the base, with the adapter's added in place. Merged, bf16 would round a young adapter away."""
+    if linear is base_of(linear) or linear.disable_adapters:
+        return output
+    down, up = (each[NAME].weight.to(x.dtype).T for each in (linear.lora_A, linear.lora_B))
+    return output.addmm_(x @ down, up, alpha=linear.scaling[NAME])
+
+
 def freeze(model: nn.Module, dtype: torch.dtype) -> None:
-    """Replace peft's layers by ones that only run forward, in fewer operations."""
-    for name, layer in _layers(model).items():
-        model.set_submodule(name, _Frozen(layer, dtype))
-
-
-class _Frozen(nn.Module):
-    """Not merged, since bf16 would round a young adapter away."""
-
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.base, self.scale = layer.base_layer, layer.scaling[NAME]
-        self.down, self.up = (each[NAME].weight.detach().to(dtype).T for each in (layer.lora_A, layer.lora_B))
-
-    def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = self.base(x)
-        return output.addmm_(x @ self.down, self.up, alpha=self.scale)
+    """Give the adapters weights of their own, which need no cast at each token."""
+    for layer in _layers(model).values():
+        for factor in (layer.lora_A[NAME], layer.lora_B[NAME]):
+            factor.weight = nn.Parameter(factor.weight.detach().to(dtype), requires_grad=False)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """How weights are stored: frozen ones, the reference's, and a copy arranged for fast products."""
 
+import math
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
@@ -102,6 +103,8 @@ class _PackedLinear(nn.Module):
             return y
         if x.dim() > 2 or (rows := len(x)) > self.few_rows:
             return nn.functional.linear(x, self.weight, self.bias)
-        # MKL reads a weight on the left as it lies, against columns that are fastest by eights.
-        y = (self.weight @ (pad(x, (0, 0, 0, -rows % 8)) if rows > 8 and rows % 8 else x).T).T[:rows]
+        # MKL reads a weight on the left as it lies, a block to a thread, and takes the columns fastest by eights.
+        columns = (pad(x, (0, 0, 0, -rows % 8)) if rows > 8 and rows % 8 else x).T
+        blocks = self.weight.view(math.gcd(len(self.weight), torch.get_num_threads()), -1, len(columns))
+        y = torch.bmm(blocks, columns.expand(len(blocks), -1, -1)).flatten(0, 1).T[:rows]
         return y if self.bias is None else y.add_(self.bias)
