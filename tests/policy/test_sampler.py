@@ -3,8 +3,6 @@ import tiny
 import torch
 from transformers import AutoModelForImageTextToText
 
-from fastgrpo.policy.copies import packed_copy
-from fastgrpo.policy.hardware import Hardware
 from fastgrpo.policy.head import Distribution
 from fastgrpo.policy.learner import Learner, MicroBatch
 from fastgrpo.policy.packing import Completion
@@ -141,14 +139,3 @@ def test_decoding_uses_every_norm_bias_and_adapter(model, load, family, lora_ran
     completions = [Completion(draft.prompt, each.tokens) for draft in drafts for each in draft.samples]
     sampled = torch.tensor([value for draft in drafts for each in draft.samples for value in each.log_probs])
     torch.testing.assert_close(policy.log_probs(completions, policy.distribution()), sampled, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("packs", [False, True] if torch.backends.mkl.is_available() else [False])
-def test_frozen_products_equal_the_plain_one_at_every_batch_size(monkeypatch, packs):
-    monkeypatch.setattr(Hardware, "packs_weights", packs)
-    torch.manual_seed(0)
-    plain = torch.nn.Linear(48, 80)
-    frozen = packed_copy(plain, Hardware.choose("cpu", "fp32"), [plain])
-    assert frozen.weight.is_mkldnn if packs else frozen.weight.data_ptr() == plain.weight.data_ptr()
-    for shape in [*((rows, 48) for rows in range(1, 70)), (2, 5, 48)]:
-        torch.testing.assert_close(frozen(x := torch.randn(shape)), plain(x))

@@ -57,16 +57,12 @@ def switched_off(model: Any) -> Iterator[None]:
             layer.enable_adapters(True)
 
 
-def base_of(linear: Any) -> Any:
-    return getattr(linear, "base_layer", linear)
-
-
-def adapted(linear: Any, x: Tensor, output: Tensor) -> Tensor:
+def adapted(layer: Any, x: Tensor, output: Tensor) -> Tensor:
     """`output`, of the base, with the adapter's added in place. Merged, bf16 would round a young adapter away."""
-    if linear is base_of(linear) or linear.disable_adapters:
+    if layer.disable_adapters:
         return output
-    down, up = (each[NAME].weight.to(x.dtype).T for each in (linear.lora_A, linear.lora_B))
-    return output.addmm_(x @ down, up, alpha=linear.scaling[NAME])
+    down, up = (each[NAME].weight.to(x.dtype).T for each in (layer.lora_A, layer.lora_B))
+    return output.addmm_(x @ down, up, alpha=layer.scaling[NAME])
 
 
 def freeze(model: nn.Module, dtype: torch.dtype) -> None:

@@ -1,13 +1,11 @@
 """How weights are stored: frozen ones, the reference's, and a copy arranged for fast products."""
 
-import math
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from fastgrpo.policy import adapters
 from fastgrpo.policy.hardware import Hardware
@@ -91,20 +89,14 @@ class _PackedLinear(nn.Module):
         self.dtype = hardware.dtype
         self.weight = linear.weight.detach().to(self.dtype)
         self.bias = None if linear.bias is None else linear.bias.detach().to(self.dtype)
-        self.packed = hardware.packs_weights
-        self.few_rows = hardware.sample_batch if hardware.on_cpu and torch.backends.mkl.is_available() else 0
-        if self.packed:  # at a few dozen rows, oneDNN otherwise spends as long reordering the weight as multiplying
+        # At a few dozen rows, oneDNN otherwise spends as long reordering the weight as multiplying by it.
+        on_x86 = hardware.on_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        self.packed = on_x86 and (self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        if self.packed:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, hardware.sample_batch)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.dtype)
-        if self.packed:
-            y: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, "none", [], "")
-            return y
-        if x.dim() > 2 or (rows := len(x)) > self.few_rows:
-            return nn.functional.linear(x, self.weight, self.bias)
-        # MKL reads a weight on the left as it lies, a block to a thread, and takes the columns fastest by eights.
-        columns = (pad(x, (0, 0, 0, -rows % 8)) if rows > 8 and rows % 8 else x).T
-        blocks = self.weight.view(math.gcd(len(self.weight), torch.get_num_threads()), -1, len(columns))
-        y = torch.bmm(blocks, columns.expand(len(blocks), -1, -1)).flatten(0, 1).T[:rows]
-        return y if self.bias is None else y.add_(self.bias)
+        if not self.packed:
+            return nn.functional.linear(x.to(self.dtype), self.weight, self.bias)
+        y: Tensor = torch.ops.mkldnn._linear_pointwise.default(x.to(self.dtype), self.weight, self.bias, "none", [], "")
+        return y

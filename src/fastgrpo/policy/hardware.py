@@ -47,13 +47,6 @@ class Hardware:
         return on_cuda and torch.backends.cuda.is_flash_attention_available() and _has_bf16(self.device)
 
     @property
-    def packs_weights(self) -> bool:
-        """Whether oneDNN's own layout is worth a copy of the weights. With AVX2 alone, it is no faster in fp32."""
-        if not self.on_cpu or not (vectors := torch.backends.cpu.get_cpu_capability()).startswith("AVX"):
-            return False
-        return vectors != "AVX2" if self.dtype == torch.float32 else bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-    @property
     def sample_batch(self) -> int:
         return 64 if self.on_cpu else 256
 

@@ -62,9 +62,9 @@ def estimate(model: Any, settings: TuningSettings, hardware: Hardware, work: Wor
         if not settings.vllm:
             decoded = {*(narrow & language), model.get_output_embeddings().weight} - packed
             # Decoding shares a matrix that already has its form; FSDP's are gathered into that form.
-            copied = [w for w in decoded if hardware.packs_weights or sizes[w] > w.numel() * hardware.dtype.itemsize]
+            copied = [w for w in decoded if hardware.on_cpu or sizes[w] > w.numel() * hardware.dtype.itemsize]
             if devices > 1:
-                sampling = frozen(language) + frozen(w for w in copied if hardware.packs_weights or w not in narrow)
+                sampling = frozen(language) + frozen(w for w in copied if hardware.on_cpu or w not in narrow)
             else:
                 sampling = sum(weight.numel() for weight in copied) * hardware.dtype.itemsize
             sampling += _keys_and_values(model, settings, hardware, work, devices)

@@ -6,17 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastgrpo.policy.adapters import adapted, base_of
+from fastgrpo.policy.adapters import adapted
 
 
 def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
     """[T,H] through each of several linear layers, with any adapters."""
-    bases = [base_of(linear) for linear in linears]
-    if torch.is_grad_enabled() and all(type(base) is nn.Linear for base in bases):
-        outputs = _Products.apply(x, *(each for base in bases for each in (base.weight, base.bias)))
-    else:
-        outputs = [base(x) for base in bases]
-    return [adapted(linear, x, output) for linear, output in zip(linears, outputs, strict=True)]
+    if hasattr(linears[0], "base_layer"):  # all have an adapter, or none
+        bases = project(x, *(linear.base_layer for linear in linears))
+        return [adapted(linear, x, output) for linear, output in zip(linears, bases, strict=True)]
+    if not torch.is_grad_enabled() or any(type(linear) is not nn.Linear for linear in linears):
+        return [linear(x) for linear in linears]
+    outputs: Sequence[Tensor] = _Products.apply(
+        x, *(each for linear in linears for each in (linear.weight, linear.bias))
+    )
+    return outputs
 
 
 def rms_norm(x: Tensor, norm: Any) -> Tensor:
