@@ -57,6 +57,10 @@ def switched_off(model: Any) -> Iterator[None]:
             layer.enable_adapters(True)
 
 
+def has_adapter(module: nn.Module) -> bool:
+    return hasattr(module, "lora_A")
+
+
 def adapted(layer: Any, x: Tensor, output: Tensor) -> Tensor:
     """`output`, of the base, with the adapter's added in place. Merged, bf16 would round a young adapter away."""
     if layer.disable_adapters:
@@ -100,4 +104,4 @@ def save(model: Any, base: str, folder: Path) -> None:
 
 
 def _layers(model: nn.Module) -> dict[str, Any]:
-    return {name: module for name, module in model.named_modules() if hasattr(module, "lora_A")}
+    return {name: module for name, module in model.named_modules() if has_adapter(module)}

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastgrpo.policy.adapters import adapted
+from fastgrpo.policy.adapters import adapted, has_adapter
 
 
 def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
     """[T,H] through each of several linear layers, with any adapters."""
-    if hasattr(linears[0], "base_layer"):  # all have an adapter, or none
+    if has_adapter(linears[0]):  # all have one, or none
         bases = project(x, *(linear.base_layer for linear in linears))
         return [adapted(linear, x, output) for linear, output in zip(linears, bases, strict=True)]
     if not torch.is_grad_enabled() or any(type(linear) is not nn.Linear for linear in linears):
-        return [linear(x) for linear in linears]
+        return [linear(x) for linear in linears]  # not `forward`: a hook adds a 4-bit layer's bias
     outputs: Sequence[Tensor] = _Products.apply(
         x, *(each for linear in linears for each in (linear.weight, linear.bias))
     )
